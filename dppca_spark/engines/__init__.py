@@ -1,0 +1,1 @@
+"""Where a table is read: Arrow batches in, bounded sums out."""

@@ -1,0 +1,1 @@
+"""All that executors compute. Imports numpy and nothing heavier."""

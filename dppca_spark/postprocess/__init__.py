@@ -1,0 +1,1 @@
+"""What is computed from released values alone, at no cost in budget."""

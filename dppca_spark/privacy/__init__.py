@@ -1,0 +1,1 @@
+"""Budget, calibration, noise, the private steps and their order."""

@@ -1,0 +1,70 @@
+"""Between (epsilon, delta) and mu, the one number that describes a Gaussian mechanism.
+
+A sum with sensitivity D and noise sigma has mu = D / sigma. It is (epsilon, delta)-private exactly when
+Phi(mu/2 - epsilon/mu) - e^epsilon Phi(-mu/2 - epsilon/mu) <= delta (Balle and Wang 2018), and mu^2 adds
+up over steps and releases (Dong, Roth and Su 2022).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+
+from scipy.special import erfcx, log_ndtr
+
+from dppca_spark.errors import OptionError
+
+# Root finding ends this far on the safe side, which covers the rounding in log_delta.
+SAFETY = 1e-10
+
+
+@dataclass(frozen=True)
+class Budget:
+    epsilon: float
+    delta: float
+
+    def __post_init__(self) -> None:
+        if not (_is_number(self.epsilon) and 1e-6 <= self.epsilon <= 1e6):
+            raise OptionError(f"epsilon must be a number from 1e-6 to 1e6, not {self.epsilon!r}.")
+        if not (_is_number(self.delta) and 1e-300 <= self.delta < 1):
+            raise OptionError(f"delta must be a number above 0 and below 1, such as 1e-6, not {self.delta!r}.")
+
+    @property
+    def mu(self) -> float:
+        """The largest mu that keeps this budget, rounded down."""
+        low, _ = _crossing(lambda mu: log_delta(mu, self.epsilon) > math.log(self.delta))
+        return low * (1 - SAFETY)
+
+
+def epsilon_of(mu: float, delta: float) -> float:
+    """The least epsilon that a mechanism with this mu keeps at this delta, rounded up."""
+    if mu == 0 or log_delta(mu, 0.0) <= math.log(delta):
+        return 0.0
+    _, high = _crossing(lambda epsilon: log_delta(mu, epsilon) <= math.log(delta))
+    return high * (1 + SAFETY / 10)
+
+
+def log_delta(mu: float, epsilon: float) -> float:
+    """Logarithm of the least delta that goes with this mu and epsilon."""
+    upper, lower = mu / 2 - epsilon / mu, -mu / 2 - epsilon / mu
+    first = float(log_ndtr(upper))
+    if upper > 5:
+        return first + math.log1p(-math.exp(epsilon + log_ndtr(lower) - first))
+    # The second term over the first. With erfcx their large exponents cancel on paper, not in floats.
+    ratio = erfcx(-lower / math.sqrt(2)) / erfcx(-upper / math.sqrt(2))
+    return first + math.log(1 - ratio + 2e-15)
+
+
+def _crossing(above: Callable[[float], bool]) -> tuple[float, float]:
+    """Two close positive numbers, between which a monotone test turns from false to true."""
+    low, high = 1e-30, 1e30
+    for _ in range(64):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if above(middle) else (middle, high)
+    return low, high
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

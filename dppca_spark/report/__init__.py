@@ -1,0 +1,1 @@
+"""A release for people: the text summary, plots and the HTML page."""

@@ -1,0 +1,1 @@
+"""Tables, CSV dialects, release files and the ledger."""
