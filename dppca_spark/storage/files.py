@@ -1,0 +1,205 @@
+"""Small files, read and written whole, on local paths and object stores. Executors import this too."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import secrets
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+import pyarrow as pa
+from pyarrow import fs
+
+from dppca_spark.errors import InputError
+
+Location = str | os.PathLike[str]
+
+# Hadoop writes file:/ and dbfs:/ with one slash. A Windows drive has one letter, and is no scheme.
+_SCHEME = re.compile(r"([a-z][a-z0-9+.-]+)://|(file|dbfs):/", re.IGNORECASE)
+_SAME_AS = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
+
+
+def scheme_of(path: Location) -> str:
+    """The kind of store, such as "s3". A plain path is a "file"."""
+    match = _SCHEME.match(os.fspath(path))
+    scheme = (match[1] or match[2]).lower() if match else "file"
+    return _SAME_AS.get(scheme, scheme)
+
+
+def locate(path: Location) -> tuple[fs.FileSystem, str]:
+    """The file system that holds a path or URI, and the path within it."""
+    text, scheme = os.fspath(path), scheme_of(path)
+    if not text or "\0" in text:
+        raise InputError(f"{text!r} is not a path.")
+    if scheme == "file":
+        return fs.LocalFileSystem(), _local(text)
+    if scheme not in ("s3", "gs", "hdfs"):
+        raise InputError(
+            f'Cannot open "{text}": {scheme}: paths are not supported here. Use a local or mounted path '
+            "(on Databricks, /Volumes/... or /dbfs/...), or an s3://, gs:// or hdfs:// URI."
+        )
+    # Keys are taken as typed, as Spark and the AWS tools take them: "%", "?" and "#" are plain characters.
+    host, _, key = text.partition("://")[2].partition("/")
+    if not host and scheme != "hdfs":
+        raise InputError(f'"{text}" names no bucket. Write it as {scheme}://bucket/key.')
+    with _refusing("open", path):
+        if scheme == "hdfs":
+            return fs.FileSystem.from_uri(f"hdfs://{host or 'default'}/")[0], "/" + key.rstrip("/")
+        store = _s3(host) if scheme == "s3" else fs.GcsFileSystem()
+        return store, f"{host}/{key}".rstrip("/")
+
+
+def exists(path: Location) -> bool:
+    """Whether a file or folder is there."""
+    store, inner = locate(path)
+    with _refusing("open", path):
+        return bool(store.get_file_info(inner).type != fs.FileType.NotFound)
+
+
+def read_bytes(path: Location) -> bytes:
+    store, inner = locate(path)
+    with _refusing("read", path):
+        kind = store.get_file_info(inner).type
+        if kind == fs.FileType.NotFound:
+            raise InputError(f'"{path}" does not exist. Check the path.')
+        if kind == fs.FileType.Directory:
+            raise InputError(f'"{path}" is a folder. Name a file.')
+        local = store.type_name == "local"
+        with open(inner, "rb") if local else store.open_input_stream(inner, compression=None) as file:
+            return bytes(file.read())
+
+
+def check_writable(path: Location, overwrite: bool) -> None:
+    """Refuse now what `write_whole` would refuse after the run, by writing and removing a file beside it."""
+    store, inner = _target(path, overwrite)
+    probe = _beside(inner)
+    with _refusing("write", path):
+        _send(store, probe, b"\n")
+    # A role may be allowed to write but not to delete, and that is enough for the real file.
+    with contextlib.suppress(OSError):
+        store.delete_file(probe)
+
+
+def write_whole(path: Location, data: bytes, overwrite: bool) -> None:
+    """Write a file so that a reader, or a crash, finds all of it or none of it."""
+    store, inner = _target(path, overwrite)
+    with _refusing("write", path):
+        if store.type_name == "local":
+            write_local(inner, data, overwrite)
+        elif store.type_name == "hdfs":
+            draft = _beside(inner)
+            _send(store, draft, data)
+            store.move(draft, inner)
+        else:
+            _send(store, inner, data)  # An object appears only when its upload is complete.
+
+
+def write_local(path: str, data: bytes, overwrite: bool) -> None:
+    """Write a draft, flush it to disk and rename it. Raises OSError, and FileExistsError if it is taken."""
+    draft = _beside(path)
+    try:
+        with open(draft, "xb") as file:
+            if overwrite:
+                copy_access(path, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if overwrite:
+            os.replace(draft, path)
+        else:
+            _rename_if_free(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+def copy_access(source: str, target: str, mode: int | None = None) -> None:
+    """Give `target` the group, owner and mode of `source`, as far as this user and this mount allow."""
+    with contextlib.suppress(OSError):
+        old = os.stat(source)
+        if hasattr(os, "chown"):
+            with contextlib.suppress(OSError):
+                os.chown(target, -1, old.st_gid)
+                os.chown(target, old.st_uid, -1)
+        os.chmod(target, stat.S_IMODE(old.st_mode) if mode is None else mode)
+
+
+def _rename_if_free(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)  # Unlike a rename, a link never replaces a file.
+    except OSError:
+        if os.path.lexists(path):
+            raise FileExistsError(path) from None
+        os.rename(draft, path)  # The mount has no hard links.
+
+
+def _target(path: Location, overwrite: bool) -> tuple[fs.FileSystem, str]:
+    """Where a write to `path` goes, once it is known to be allowed."""
+    store, inner = locate(path)
+    with _refusing("write", path):
+        kind = store.get_file_info(inner).type
+    if kind == fs.FileType.Directory or os.fspath(path).endswith(("/", os.sep)):
+        raise InputError(f'"{path}" is a folder. Name a file in it.')
+    if store.type_name == "local":
+        if os.path.exists(inner) and not os.path.isfile(inner):
+            raise InputError(f'"{path}" is a device or a pipe. Name an ordinary file.')
+        inner = os.path.realpath(inner)  # Write through a symbolic link, not over it.
+        if not os.path.isdir(folder := os.path.dirname(inner)):
+            raise InputError(f'Cannot write "{path}": there is no folder "{folder}". Create it first.')
+    if kind != fs.FileType.NotFound and not overwrite:
+        raise _taken(path)
+    return store, inner
+
+
+def _local(text: str) -> str:
+    if _SCHEME.match(text):
+        host, rest = "", text.partition(":")[2]
+        if rest.startswith("//"):
+            host, slash, rest = rest[2:].partition("/")
+            rest = slash + rest
+        if host not in ("", "localhost"):
+            raise InputError(f'"{text}" names the host "{host}". Write a local file as file:///folder/name.')
+        text = url2pathname(rest)
+    return str(Path(os.path.expanduser(text)).absolute())  # abspath would fold "link/.." wrongly.
+
+
+def _s3(bucket: str) -> fs.FileSystem:
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    if not endpoint:
+        return fs.FileSystem.from_uri(f"s3://{bucket}")[0]  # This looks up the bucket's region.
+    # Older pyarrow ignores these variables, and would go to AWS.
+    url = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    address = url.netloc + url.path.rstrip("/")
+    return fs.S3FileSystem(endpoint_override=address, scheme=url.scheme, region=region)
+
+
+def _send(store: fs.FileSystem, inner: str, data: bytes) -> None:
+    with store.open_output_stream(inner, compression=None) as stream:
+        stream.write(data)
+
+
+def _beside(inner: str) -> str:
+    """A fresh name in the same folder. Spark skips names that begin with a dot."""
+    return f"{inner.removesuffix(os.path.basename(inner))}.dppca-{secrets.token_hex(8)}.tmp"
+
+
+def _taken(path: Location) -> InputError:
+    return InputError(f'"{path}" already exists. Choose another path, or pass --overwrite to replace it.')
+
+
+@contextlib.contextmanager
+def _refusing(verb: str, path: Location) -> Iterator[None]:
+    try:
+        yield
+    except FileExistsError:
+        raise _taken(path) from None
+    except (OSError, ImportError, pa.ArrowException) as error:
+        number = getattr(error, "errno", None)
+        reason = os.strerror(number) if number else str(error).rstrip(".")
+        raise InputError(f'Cannot {verb} "{path}": {reason}. Check the path and your access to it.') from None
