@@ -47,7 +47,7 @@ def locate(path: Location) -> tuple[fs.FileSystem, str]:
     host, _, key = text.partition("://")[2].partition("/")
     if not host and scheme != "hdfs":
         raise InputError(f'"{text}" names no bucket. Write it as {scheme}://bucket/key.')
-    with _refusing("open", path):
+    with refusing("open", path):
         if scheme == "hdfs":
             return fs.FileSystem.from_uri(f"hdfs://{host or 'default'}/")[0], "/" + key.rstrip("/")
         store = _s3(host) if scheme == "s3" else fs.GcsFileSystem()
@@ -57,13 +57,13 @@ def locate(path: Location) -> tuple[fs.FileSystem, str]:
 def exists(path: Location) -> bool:
     """Whether a file or folder is there."""
     store, inner = locate(path)
-    with _refusing("open", path):
+    with refusing("open", path):
         return bool(store.get_file_info(inner).type != fs.FileType.NotFound)
 
 
 def read_bytes(path: Location) -> bytes:
     store, inner = locate(path)
-    with _refusing("read", path):
+    with refusing("read", path):
         kind = store.get_file_info(inner).type
         if kind == fs.FileType.NotFound:
             raise InputError(f'"{path}" does not exist. Check the path.')
@@ -78,7 +78,7 @@ def check_writable(path: Location, overwrite: bool) -> None:
     """Refuse now what `write_whole` would refuse after the run, by writing and removing a file beside it."""
     store, inner = _target(path, overwrite)
     probe = _beside(inner)
-    with _refusing("write", path):
+    with refusing("write", path):
         _send(store, probe, b"\n")
     # A role may be allowed to write but not to delete, and that is enough for the real file.
     with contextlib.suppress(OSError):
@@ -88,7 +88,7 @@ def check_writable(path: Location, overwrite: bool) -> None:
 def write_whole(path: Location, data: bytes, overwrite: bool) -> None:
     """Write a file so that a reader, or a crash, finds all of it or none of it."""
     store, inner = _target(path, overwrite)
-    with _refusing("write", path):
+    with refusing("write", path):
         if store.type_name == "local":
             write_local(inner, data, overwrite)
         elif store.type_name == "hdfs":
@@ -99,13 +99,15 @@ def write_whole(path: Location, data: bytes, overwrite: bool) -> None:
             _send(store, inner, data)  # An object appears only when its upload is complete.
 
 
-def write_local(path: str, data: bytes, overwrite: bool) -> None:
-    """Write a draft, flush it to disk and rename it. Raises OSError, and FileExistsError if it is taken."""
+def write_local(path: str, data: bytes, overwrite: bool, like: str | None = None) -> None:
+    """Write a draft, flush it to disk and rename it. Raises OSError: FileExistsError if the name is taken.
+
+    The file gets the access of `like`, else of the file that it replaces, else what the umask gives.
+    """
     draft = _beside(path)
     try:
         with open(draft, "xb") as file:
-            if overwrite:
-                copy_access(path, draft)
+            copy_access(like or path, draft)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -141,7 +143,7 @@ def _rename_if_free(draft: str, path: str) -> None:
 def _target(path: Location, overwrite: bool) -> tuple[fs.FileSystem, str]:
     """Where a write to `path` goes, once it is known to be allowed."""
     store, inner = locate(path)
-    with _refusing("write", path):
+    with refusing("write", path):
         kind = store.get_file_info(inner).type
     if kind == fs.FileType.Directory or os.fspath(path).endswith(("/", os.sep)):
         raise InputError(f'"{path}" is a folder. Name a file in it.')
@@ -194,7 +196,8 @@ def _taken(path: Location) -> InputError:
 
 
 @contextlib.contextmanager
-def _refusing(verb: str, path: Location) -> Iterator[None]:
+def refusing(verb: str, path: Location) -> Iterator[None]:
+    """Turn a file system's error into a refusal that names the path."""
     try:
         yield
     except FileExistsError:
