@@ -2,6 +2,7 @@
 
 import os
 
+import numpy as np
 import pytest
 
 
@@ -9,3 +10,44 @@ def needed(present, reason):
     """Skip a test whose outside part is absent, except in CI, where it must be there."""
     if not present:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def xi_of(name, outer=None, inner=None):
+    """The length functions as the method's table states them."""
+    return {
+        "spherical": lambda r: np.ones_like(r),
+        "winsor": lambda r: np.minimum(r, outer),
+        "quad": lambda r: np.where(r <= outer, r, outer**2 / r),
+        "ball": lambda r: np.where(r <= outer, r, 0),
+        "shell": lambda r: np.where((r >= inner) & (r <= outer), r, 0),
+        "redescending": lambda r: np.where(r <= inner, r, np.where(r <= outer, r * (outer - r) / (outer - inner), 0)),
+    }[name]
+
+
+def brute_kendall(rows, xi=np.ones_like):
+    """Kendall's matrix by a long-double loop. A row of NaN counts in the divisor only."""
+    n, rows = len(rows), rows[~np.isnan(rows).any(axis=1)].astype(np.longdouble)
+    total = np.zeros((rows.shape[1],) * 2, dtype=np.longdouble)
+    for i in range(len(rows) - 1):
+        d = rows[i + 1 :] - rows[i]
+        d = d[d.any(axis=1)]
+        squares = (d * d).sum(axis=1)
+        with np.errstate(all="ignore"):
+            # A cut is defined on r in float64.
+            r = np.sqrt((squares / 2).astype(float))
+            r = np.where((r > 1e-150) & (r < 1e150), r, np.sqrt(squares / 2))
+            g = d * (xi(r) / np.sqrt(squares))[:, None]
+        total += g.T @ g
+    return (total * 2 / (n * (n - 1))).astype(float)
+
+
+def sine(a, b):
+    """Sine of the largest angle between the spans of two sets of orthonormal columns."""
+    return float(np.linalg.norm(a - b @ (b.T @ a), 2))
+
+
+def spiked(n, p, seed=0, freedom=None):
+    """Gaussian or t rows whose first two columns are three and two times as wide as the others."""
+    random = np.random.default_rng(seed)
+    rows = random.normal(size=(n, p)) * np.r_[3.0, 2.0, np.ones(p - 2)]
+    return rows if freedom is None else rows / np.sqrt(random.chisquare(freedom, (n, 1)) / freedom)

@@ -1,0 +1,87 @@
+"""The sum over small groups of rows, many groups to one numpy call, with the guards of `pairs`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dppca_spark.kernel.direct import direct_sum
+from dppca_spark.kernel.frame import aligned, make_frame, robust_centre, to_weights
+from dppca_spark.kernel.pairs import sum_within
+from dppca_spark.kernel.rows import rescale, valid
+from dppca_spark.kernel.signs import AnySign, Sign
+
+
+def group_sum(
+    rows: np.ndarray, order: np.ndarray, size: int, sign: AnySign, scale: np.ndarray | None = None
+) -> np.ndarray:
+    """Sum of m_g K_g / b^2 over groups of about `size` rows, cut from the rows in the given order.
+
+    A pair in a group of m rows has the weight 2 / (m - 1), and a row is in m - 1 pairs. So one row moves
+    the sum by at most 2 sqrt(2), whatever the groups' sizes. A skipped row keeps its seat and adds nothing.
+    """
+    width = rows.shape[1]
+    total = np.zeros((width, width))
+    for seats in _cut(order, size):
+        chunk = rescale(rows.take(seats.ravel(), axis=0), scale)
+        with np.errstate(all="ignore"):
+            total += _equal_groups(chunk, seats.shape[1], sign) * (2 / (seats.shape[1] - 1))
+    return total
+
+
+def _cut(order: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Row numbers as arrays of groups by seats. Sizes differ by one at most, and none is below two."""
+    if len(order) < 2:
+        return
+    groups = max(1, min(round(len(order) / size), len(order) // 2))
+    small, larger = divmod(len(order), groups)
+    edge = larger * (small + 1)
+    for seats in (order[:edge].reshape(-1, small + 1), order[edge:].reshape(-1, small)):
+        step = max(1, min(2**16 // seats.shape[1] ** 2, 2048 // seats.shape[1]))
+        for start in range(0, len(seats), step):
+            yield seats[start : start + step]
+
+
+def _equal_groups(rows: np.ndarray, size: int, sign: AnySign) -> np.ndarray:
+    """Sum of g g' / b^2 over the pairs within each run of `size` rows."""
+    width, count = rows.shape[1], len(rows) // size
+    kept = valid(rows)
+    if size > 256 or not isinstance(sign, Sign) or not kept.any():
+        parts = (sum_within(group[valid(group)], sign) for group in np.split(rows, count))
+        return sum(parts, np.zeros((width, width)))
+    centre = robust_centre(rows if kept.all() else rows[kept])
+    rows[~kept] = centre
+    frame = make_frame(rows, centre, sign)
+
+    def by_group(columns: np.ndarray) -> np.ndarray:
+        return columns.reshape(-1, count, size).transpose(1, 0, 2)
+
+    tiles = np.matmul(by_group(frame.left).transpose(0, 2, 1), by_group(frame.right), out=aligned(count, size, size))
+    tiles.reshape(count, -1)[:, :: size + 1] = np.inf
+    skipped = ~kept.reshape(count, size)
+    tiles[skipped] = tiles.transpose(0, 2, 1)[skipped] = np.inf
+
+    # Each pair stands in its tile twice, so a mask must hold it both times or not at all.
+    marked = None
+    if tiles.min() < frame.limit.max() and (close := tiles < frame.limit.reshape(count, 1, size)).any():
+        marked = close | close.transpose(0, 2, 1)
+        np.putmask(tiles, marked, np.inf)
+    delicate = to_weights(tiles, frame.unit, sign)
+    if delicate is not None:
+        delicate = delicate | delicate.transpose(0, 2, 1)
+        tiles[delicate] = 0.0
+        marked = delicate if marked is None else marked | delicate
+
+    y, pulled = frame.left[:width], frame.right[:-1]
+    np.matmul(by_group(frame.left[:-1]), tiles, out=by_group(pulled))
+    pulled[:width] -= y * pulled[width]
+    product = y @ pulled[:width].T
+    total = (product + product.T) / -2
+    if marked is not None:
+        off_centre = (rows != centre).any(axis=1)
+        i, seat = np.divmod(np.flatnonzero(marked), size)
+        j = i - i % size + seat
+        once = (i < j) & (off_centre[i] | off_centre[j])
+        total += direct_sum(rows, rows, i[once], j[once], sign)
+    return total
