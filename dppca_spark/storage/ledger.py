@@ -32,7 +32,7 @@ from dppca_spark.storage.ledger_s3 import S3Store
 FORMAT_VERSION = 1
 # Lets an exact fit survive rounding. Budget.mu leaves ten times as much of the true mu^2 unused.
 TOLERANCE = SAFETY / 5
-BUSY_SECONDS = 60.0  # How long to keep trying while other runs write.
+BUSY_SECONDS = 120.0  # How long to keep trying while other runs write.
 TWIN_SECONDS = 5.0  # How long after its charge another run with the same release ID is waited for.
 
 Json = dict[str, Any]
@@ -52,7 +52,7 @@ class Store(Protocol):
 
     def release_names(self) -> set[str]: ...
 
-    def probe(self) -> None:
+    def probe(self, new: bool) -> None:
         """Refuse a place that cannot be written or does not keep these promises."""
 
 
@@ -117,14 +117,11 @@ class Ledger:
 
     def check(self, request: Request) -> None:
         """Refuse, before any data is read, a run that `charge` would refuse."""
-        entry = _entry(request)
-        for _ in _attempts(self.path):
-            book, data, version = self._read()
-            if self._await_release(_same_id(book, entry)) is not None:
-                return
+        entry, (book, data, version) = _entry(request), self._read()
+        if self._await_release(_same_id(book, entry)) is None:
             _admit(book, entry, "Nothing was read or spent.")
-            if self._swap(data, version):  # The same bytes again: only a real write shows that one works.
-                return
+            # The same bytes again: only a real write shows that one works. Losing to another run is fine.
+            self._swap(data, version)
 
     def charge(self, request: Request) -> Charge:
         """Record the spending if there is room, in one atomic step. Call it before the first noise draw."""
@@ -209,7 +206,7 @@ class Ledger:
 
     def _swap(self, data: bytes, version: object) -> bool:
         if not self._probed:
-            self._store.probe()
+            self._store.probe(new=version is None)
             self._probed = True
         return self._store.swap(data, version)
 

@@ -68,13 +68,13 @@ class LocalStore:
         with files.refusing("read", self.folder):
             return set(os.listdir(self.folder)) if os.path.exists(self.folder) else set()
 
-    def probe(self) -> None:
+    def probe(self, new: bool) -> None:
         if reason := _unsafe(self.path):
             raise InputError(
                 f'"{self.path}" is on {reason}, where a lock is not known to hold across machines, so runs '
                 f"could overspend together. {WAY_OUT}"
             )
-        if not os.path.exists(self.path):
+        if new:
             files.check_writable(self.path, overwrite=True)
             return
         name = os.path.join(self.folder, f".probe-{secrets.token_hex(8)}")

@@ -50,12 +50,16 @@ class S3Store:
             pages = lister.paginate(Bucket=self.bucket, Prefix=self.prefix)
             return {item["Key"][len(self.prefix) :] for page in pages for item in page.get("Contents", [])}
 
-    def probe(self) -> None:
-        """Some servers ignore the conditions, and some test them well before they write. So race them."""
+    def probe(self, new: bool) -> None:
+        """Some servers ignore the conditions, and some test them well before they write.
+
+        Only a race shows the second kind. It can take seconds, so it is run for a new ledger alone.
+        """
+        racers = RACERS if new else 1
         key = f"{self.prefix}.probe-{secrets.token_hex(8)}"
         try:
-            created = self._race(key, None)
-            if created and self._race(key, created[1]) not in (None, created):
+            created = self._race(key, None, racers)
+            if created and self._race(key, created[1], racers) not in (None, created):
                 return
         finally:
             with contextlib.suppress(InputError), self._refusing("write"):
@@ -65,14 +69,14 @@ class S3Store:
             f"so runs could overspend together. {WAY_OUT} The server must support them, as Amazon S3 does."
         )
 
-    def _race(self, key: str, version: object) -> tuple[bytes, object] | None:
+    def _race(self, key: str, version: object, racers: int) -> tuple[bytes, object] | None:
         """The object after several writes on one condition, or None if more than one of them got through."""
 
         def write(_: object = None) -> bool:
             return self._put(key, secrets.token_bytes(16), version)
 
-        with ThreadPoolExecutor(RACERS) as pool:
-            wins = sum(pool.map(write, range(RACERS)))
+        with ThreadPoolExecutor(racers) as pool:
+            wins = sum(pool.map(write, range(racers)))
         return self._get(key) if wins + write() <= 1 else None
 
     def _get(self, key: str) -> tuple[bytes, object] | None:

@@ -1,0 +1,328 @@
+"""Real processes racing and dying, on a local disk and on a SeaweedFS S3 server started on loopback."""
+
+import contextlib
+import importlib.util
+import json
+import multiprocessing
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+from pyarrow import fs
+
+from dppca_spark.errors import InputError, LedgerError
+from dppca_spark.privacy.budget import Budget
+from dppca_spark.storage import files
+from dppca_spark.storage import ledger as ledger_module
+from dppca_spark.storage.ledger import Ledger, Request
+from tests.support import needed
+
+FIVE = 2.5  # At delta 1e-6, five releases of epsilon 1 cost 2.40 and six cost 2.65.
+BUDGET = Budget(1.0, 1e-6)
+
+# Children are forked from a clean process that has done the slow imports, not from pytest and its threads.
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload([__name__, "boto3"])
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    needed(shutil.which("weed"), "SeaweedFS (weed) is not on PATH")
+    folder = tmp_path_factory.mktemp("seaweed")
+    parts = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+    with contextlib.ExitStack() as stack:
+        held = {part: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for part in parts}
+        ports = {part: one.getsockname()[1] for part, one in held.items()}
+    address = f"127.0.0.1:{ports['s3.port']}"
+    command = [
+        *["weed", "-logtostderr", "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-filer", "-s3"],
+        *["-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0", "-master.telemetry=false"],
+        *["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-volume.minFreeSpace=0"],
+        *["-master.volumeSizeLimitMB=16", "-volume.max=32", "-master.raftHashicorp"],
+        *["-master.electionTimeout=1s", *(f"-{part}={port}" for part, port in ports.items())],
+    ]
+    with pytest.MonkeyPatch.context() as patch, open(folder / "log", "w") as log:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {
+            "AWS_ENDPOINT_URL": f"http://{address}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test-secret",
+            "AWS_REGION": "us-east-1",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "no_proxy": "127.0.0.1",
+        }.items():
+            patch.setenv(name, value)
+        weed = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+        try:
+            store = fs.S3FileSystem(
+                endpoint_override=address, scheme="http", region="us-east-1", allow_bucket_creation=True
+            )
+            end = time.monotonic() + 90
+            while True:
+                with contextlib.suppress(OSError):
+                    socket.create_connection(("127.0.0.1", ports["s3.port"])).close()
+                    store.create_dir("bucket")
+                    with store.open_output_stream("bucket/ready") as stream:
+                        stream.write(b"ready")
+                    break
+                assert weed.poll() is None and time.monotonic() < end, (folder / "log").read_text()[-3000:]
+                time.sleep(0.2)
+            yield store
+        finally:
+            weed.kill()
+            weed.wait()
+            for part in ("master", "volume", "filer", "s3"):  # Sockets whose place no flag sets.
+                Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def prefix(server):
+    return f"s3://bucket/{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def on_s3(prefix):
+    if importlib.util.find_spec("boto3") is None:
+        pytest.skip("the s3 extra is not installed")
+    return f"{prefix}/ledger.json"
+
+
+@pytest.fixture(params=["local", "s3"])
+def place(request, tmp_path):
+    return request.getfixturevalue("on_s3") if request.param == "s3" else str(tmp_path / "ledger.json")
+
+
+def asking(release_id):
+    return Request(BUDGET, BUDGET.mu**2, None, release_id, {"k": 2})
+
+
+def opened(place, epsilon):
+    """An empty ledger, without the seconds that the probe of `init` takes on this server."""
+    book = {"format_version": 1, "total_epsilon": epsilon, "delta": 1e-6, "privacy_unit": None}
+    files.write_whole(place, json.dumps({**book, "releases": []}).encode(), overwrite=False)
+    return Ledger(place)
+
+
+def charges(place):
+    """Read without the ledger's own code."""
+    return [entry["release_id"] for entry in json.loads(files.read_bytes(place))["releases"]]
+
+
+def child(environment, work, args):
+    os.environ.update(environment)
+    warnings.simplefilter("ignore")
+    sys.exit(work(*args))
+
+
+def statuses(work, *calls):
+    """Run work(*args) in one process for each call, all at once, and return their exit statuses."""
+    processes = [PROCESSES.Process(target=child, args=(dict(os.environ), work, args)) for args in calls]
+    try:
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(120)
+        return [process.exitcode for process in processes]
+    finally:
+        for process in processes:
+            if process.is_alive():
+                process.kill()
+
+
+def release(place, release_id, output, barrier=None):
+    """The ledger's part of a run. A file ending in .drawn stands for the noise."""
+    ledger, wanted = Ledger(place), asking(release_id)
+    try:
+        if (result := ledger.stored(wanted)) is None:
+            ledger.check(wanted)
+            if barrier:
+                barrier.wait(100)
+            charge = ledger.charge(wanted)
+            if (result := charge.release) is None:
+                output.with_suffix(".drawn").touch()
+                result = ledger.store(charge, secrets.token_bytes(16))
+    except LedgerError:
+        return 3
+    files.write_whole(output, result, overwrite=False)
+    return 0
+
+
+def dying(step, folder, work, *args):
+    """Run work(*args) and be killed at that step. A step is a file call in `folder`, a lock or a request."""
+    left = iter(range(step))
+
+    def count(event, details):
+        if event == "http.client.send":
+            due = isinstance(details[1], bytes) and b" HTTP/1.1\r\n" in details[1]
+        else:
+            on_file = event == "open" or event.startswith("os.")
+            due = event == "fcntl.flock" or (on_file and details and str(folder) in str(details[0]))
+        if due and threading.current_thread() is threading.main_thread() and next(left, None) is None:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(count)
+    return work(*args)
+
+
+def starting(place, epsilon, barrier):
+    barrier.wait(100)
+    try:
+        Ledger.init(place, epsilon, 1e-6)
+    except InputError:
+        return 2
+    return 0
+
+
+def test_twenty_processes_race_for_five_releases_and_five_win(place, tmp_path):
+    opened(place, FIVE)
+    barrier = PROCESSES.Barrier(20)  # All twenty have passed the check before the first is charged.
+    ended = statuses(release, *[(place, str(i), tmp_path / f"{i}.out", barrier) for i in range(20)])
+    assert sorted(ended) == [0] * 5 + [3] * 15
+    winners = {str(i) for i, status in enumerate(ended) if status == 0}
+    assert sorted(charges(place)) == sorted(winners) == sorted(path.stem for path in tmp_path.glob("*.drawn"))
+
+
+def test_processes_with_one_release_id_pay_once_and_get_the_same_bytes(place, tmp_path):
+    opened(place, FIVE)
+    barrier = PROCESSES.Barrier(5)
+    assert statuses(release, *[(place, "night", tmp_path / f"{i}.out", barrier) for i in range(5)]) == [0] * 5
+    assert len({path.read_bytes() for path in tmp_path.glob("*.out")}) == 1
+    assert charges(place) == ["night"]
+
+
+def test_of_processes_that_start_one_ledger_only_one_does(place):
+    barrier = PROCESSES.Barrier(4)
+    ended = statuses(starting, *[(place, epsilon, barrier) for epsilon in (1, 2, 3, 4)])
+    assert sorted(ended) == [0, 2, 2, 2]
+    assert Ledger(place).summary()["total_epsilon"] == ended.index(0) + 1
+
+
+@pytest.mark.filterwarnings("ignore::dppca_spark.errors.DPPCAWarning")
+def test_a_kill_at_any_step_leaves_a_ledger_that_opens_and_never_understates(place, tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger_module, "TWIN_SECONDS", 0)
+    ledger, seen = opened(place, 100), set()
+    for step in range(200):
+        name, output, rerun = str(step), tmp_path / f"{step}.out", tmp_path / f"{step}-rerun.out"
+        before = charges(place)
+        (status,) = statuses(dying, (step, tmp_path, release, place, name, output))
+        if status == 0:
+            break
+        assert status == -signal.SIGKILL
+        drawn, kept = output.with_suffix(".drawn").exists(), ledger.stored(asking(name))
+        assert charges(place) in ([[*before, name]] if drawn else [before, [*before, name]])
+        charged = charges(place).count(name)
+        seen.add((charged, drawn, kept is not None, output.exists()))
+
+        assert release(place, name, rerun) == 0
+        assert charges(place).count(name) == charged + (kept is None)
+        assert kept in (None, rerun.read_bytes())
+        assert not output.exists() or output.read_bytes() == rerun.read_bytes()
+    # Killed before the charge, before the noise, before storing, before the output, and after it.
+    assert seen == {(0, 0, 0, 0), (1, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 1)}
+
+
+def on_each_put(monkeypatch, event, handler):
+    """Have every S3 client made from now on call `handler` at that point of a PUT."""
+    from botocore import handlers
+
+    added = (f"{event}.s3.PutObject", handler, handlers.REGISTER_FIRST)
+    monkeypatch.setattr(handlers, "BUILTIN_HANDLERS", [*handlers.BUILTIN_HANDLERS, added])
+
+
+def test_a_put_sent_again_after_it_succeeded_counts_once(on_s3, monkeypatch):
+    replies = []
+
+    def lose_first_reply(attempts, response, **_):
+        replies.append((attempts, response[0].status_code))
+        return 0 if attempts == 1 else None  # Seconds until the retry.
+
+    on_each_put(monkeypatch, "needs-retry", lose_first_reply)
+    ledger = Ledger.init(on_s3, 1, 1e-6)
+    ledger.check(asking("night"))
+    replies.clear()
+    assert ledger.store(ledger.charge(asking("night")), b"result") == b"result"
+    assert replies == [(1, 200), (2, 412)] * 2
+    assert charges(on_s3) == ["night"]
+
+
+@pytest.mark.parametrize("ignored", ["IfMatch", "IfNoneMatch"])
+def test_a_server_that_ignores_a_condition_is_refused(on_s3, monkeypatch, ignored):
+    def drop(params, **_):
+        params.pop(ignored, None)
+
+    opened(on_s3, 1)
+    on_each_put(monkeypatch, "before-parameter-build", drop)
+    for call in (Ledger(on_s3).check, Ledger(on_s3).charge):
+        with pytest.raises(InputError, match="does not enforce conditional writes"):
+            call(asking("night"))
+    assert charges(on_s3) == []
+
+
+def test_a_server_that_tests_a_condition_long_before_it_writes_is_refused(on_s3, monkeypatch):
+    def test_then_write(params, **_):
+        if "IfNoneMatch" in params and not files.exists(f"s3://bucket/{params['Key']}"):
+            time.sleep(0.5)
+            del params["IfNoneMatch"]
+
+    on_each_put(monkeypatch, "before-parameter-build", test_then_write)
+    with pytest.raises(InputError, match="does not enforce conditional writes"):
+        Ledger.init(on_s3, 1, 1e-6)
+    assert not files.exists(on_s3)
+
+
+def test_s3_holds_only_the_ledger_and_its_releases(on_s3, server, prefix):
+    ledger = opened(on_s3.replace("s3:", "s3a:"), FIVE)
+    ledger.store(ledger.charge(asking("kept")), b"result")
+    ledger.charge(asking("lost"))
+    kept, lost = Ledger(on_s3).summary()["releases"]
+    assert (kept["stored"], lost["stored"]) == (True, False)
+    listed = server.get_file_info(fs.FileSelector(prefix.removeprefix("s3://"), recursive=True))
+    assert {f"s3://{one.path}" for one in listed if one.is_file} == {
+        on_s3,
+        f"{on_s3}.releases/{kept['file']}",
+    }
+
+
+def test_a_missing_ledger_or_bucket_and_a_wrong_key_are_refused_on_s3(on_s3, monkeypatch):
+    with pytest.raises(InputError, match="no ledger"):
+        Ledger(on_s3).check(asking("night"))
+    with pytest.raises(InputError, match="NoSuchBucket"):
+        Ledger("s3://absent/ledger.json").summary()
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(InputError, match="your access"):
+        Ledger.init(on_s3, 1, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["release.json", "a b%20é#?.json.gz"])
+def test_whole_files_work_on_s3(server, prefix, name):
+    uri, folder = f"{prefix}/{name}", prefix.removeprefix("s3://")
+    files.check_writable(uri, overwrite=False)
+    with pytest.raises(InputError, match="does not exist"):
+        files.read_bytes(uri)
+    files.write_whole(uri, b"one", overwrite=False)
+    with pytest.raises(InputError, match="--overwrite"):
+        files.check_writable(uri, overwrite=False)
+    with pytest.raises(InputError, match="is a folder"):
+        files.read_bytes(prefix)
+    files.write_whole(uri, b"two", overwrite=True)
+    assert files.read_bytes(uri.replace("s3:", "s3a:")) == b"two"
+    assert [(one.base_name, one.size) for one in server.get_file_info(fs.FileSelector(folder))] == [(name, 3)]
+
+
+def test_checking_an_s3_output_finds_a_wrong_key(prefix, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(InputError, match="Cannot write"):
+        files.check_writable(f"{prefix}/release.json", overwrite=True)

@@ -1,0 +1,134 @@
+"""Whole files on a local disk. The same calls on S3 are in tests/privacy/test_ledger_runs.py."""
+
+import errno
+import os
+import stat
+
+import pytest
+
+from dppca_spark.errors import InputError
+from dppca_spark.storage import files
+
+
+def failing(number):
+    def call(*args, **kwargs):
+        raise OSError(number, os.strerror(number))
+
+    return call
+
+
+@pytest.mark.parametrize("name", ["a.json", "a b%20é#?.json", "a.json.gz", "c:d", "n" * 250])
+def test_bytes_reach_the_named_file_as_they_are(tmp_path, name):
+    files.write_whole(tmp_path / name, b"\x00\r\n", overwrite=False)
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [(name, b"\x00\r\n")]
+    assert files.read_bytes(tmp_path / name) == b"\x00\r\n"
+
+
+def test_every_spelling_of_a_local_path_finds_the_file(tmp_path, monkeypatch):
+    path = tmp_path / "a b.json"
+    path.write_bytes(b"found")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    uris = [path.as_uri(), f"file:{path}", f"FILE://localhost{path}"]
+    for spelling in [path, str(path), "a b.json", "./a b.json", "~/a b.json", *uris]:
+        assert files.exists(spelling)
+        assert files.read_bytes(spelling) == b"found"
+    assert not files.exists("other.json")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("abfss://box/a.json", "mounted path.*s3://"),
+        ("dbfs:/a.json", "/dbfs/"),
+        ("s3:///a.json", "names no bucket"),
+        ("file://folder/a.json", "file:///"),
+        ("", "not a path"),
+    ],
+)
+def test_a_path_that_cannot_be_opened_is_refused_with_the_way_out(path, message):
+    with pytest.raises(InputError, match=message):
+        files.locate(path)
+
+
+def test_reading_refuses_a_missing_file_and_a_folder(tmp_path):
+    with pytest.raises(InputError, match="does not exist"):
+        files.read_bytes(tmp_path / "absent")
+    with pytest.raises(InputError, match="is a folder"):
+        files.read_bytes(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "write", [files.check_writable, lambda path, over: files.write_whole(path, b"", over)]
+)
+def test_checking_and_writing_refuse_the_same_paths(tmp_path, write):
+    (tmp_path / "taken").write_bytes(b"old")
+    os.mkfifo(tmp_path / "pipe")
+    for name, overwrite, message in [
+        ("taken", False, "--overwrite"),
+        (".", True, "is a folder"),
+        ("new/", True, "is a folder"),
+        ("absent/a.json", True, "no folder"),
+        ("taken/a.json", True, "no folder"),
+        ("pipe", True, "pipe"),
+        ("n" * 300, True, "too long"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            write(f"{tmp_path}/{name}", overwrite)
+    assert sorted(os.listdir(tmp_path)) == ["pipe", "taken"]
+    assert (tmp_path / "taken").read_bytes() == b"old"
+
+
+def test_checking_leaves_nothing_behind(tmp_path):
+    (tmp_path / "taken").write_bytes(b"old")
+    files.check_writable(tmp_path / "new", overwrite=False)
+    files.check_writable(tmp_path / "taken", overwrite=True)
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("taken", b"old")]
+
+
+def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
+    path = tmp_path / "a.json"
+    path.write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", failing(errno.ENOSPC))
+    with pytest.raises(InputError, match="No space left"):
+        files.write_whole(path, b"new", overwrite=True)
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("a.json", b"old")]
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_a_file_that_appears_during_the_write_is_not_replaced(tmp_path, monkeypatch, hard_links):
+    path = tmp_path / "a.json"
+    if not hard_links:
+        monkeypatch.setattr(os, "link", failing(errno.EPERM))
+    monkeypatch.setattr(os, "fsync", lambda _: path.write_bytes(b"theirs"))
+    with pytest.raises(InputError, match="--overwrite"):
+        files.write_whole(path, b"ours", overwrite=False)
+    assert path.read_bytes() == b"theirs"
+
+
+def test_a_mount_without_hard_links_or_modes_is_written(tmp_path, monkeypatch):
+    for name in ("link", "chmod", "chown"):
+        monkeypatch.setattr(os, name, failing(errno.ENOSYS))
+    files.write_whole(tmp_path / "a.json", b"one", overwrite=False)
+    files.write_whole(tmp_path / "a.json", b"two", overwrite=True)
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("a.json", b"two")]
+
+
+def test_a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_mode(tmp_path):
+    path, before = tmp_path / "a.json", os.umask(0o027)
+    try:
+        files.write_whole(path, b"one", overwrite=False)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o640
+        path.chmod(0o600)
+        files.write_whole(path, b"two", overwrite=True)
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    finally:
+        os.umask(before)
+
+
+def test_overwriting_a_symbolic_link_writes_its_target(tmp_path):
+    (tmp_path / "real").write_bytes(b"old")
+    (tmp_path / "link").symlink_to("real")
+    files.write_whole(tmp_path / "link", b"new", overwrite=True)
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "real").read_bytes() == b"new"
