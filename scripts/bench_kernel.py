@@ -38,7 +38,8 @@ def hard_tables(rows: np.ndarray, random: np.random.Generator) -> dict[str, np.n
         "ties, 10 distinct rows": rows[random.integers(10, size=n)],
         "ties, 300 distinct rows": rows[random.integers(300, size=n)],
         **{
-            f"{count} clusters 1e6 apart": rows + 1e6 * random.normal(size=(count, p))[random.integers(count, size=n)]
+            f"{count} clusters 1e6 apart": rows
+            + 1e6 * random.normal(size=(count, p))[random.integers(count, size=n)]
             for count in (2, 10, 100)
         },
     }

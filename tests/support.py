@@ -20,7 +20,9 @@ def xi_of(name, outer=None, inner=None):
         "quad": lambda r: np.where(r <= outer, r, outer**2 / r),
         "ball": lambda r: np.where(r <= outer, r, 0),
         "shell": lambda r: np.where((r >= inner) & (r <= outer), r, 0),
-        "redescending": lambda r: np.where(r <= inner, r, np.where(r <= outer, r * (outer - r) / (outer - inner), 0)),
+        "redescending": lambda r: np.where(
+            r <= inner, r, np.where(r <= outer, r * (outer - r) / (outer - inner), 0)
+        ),
     }[name]
 
 

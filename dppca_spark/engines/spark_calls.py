@@ -20,7 +20,17 @@ Batches = Iterator[pa.RecordBatch]
 _PICKLING = threading.Lock()
 _OUR_MESSAGE = re.compile(r"<dppca-refusal>([^{].*?)</dppca-refusal>", re.DOTALL)
 _ERROR_CLASS = re.compile(r"\[([A-Z][A-Z_]+(?:\.[A-Z_]+)?)\]")
-_MISSING_MODULE = re.compile(r"No module named '(numpy|pyarrow|pandas)'")
+# Causes that can be named without quoting Spark's text, by a phrase that marks them in it.
+_CAUSES = {
+    **{
+        f"No module named '{name}'": f"The executors' Python lacks {name}. Install it on every worker."
+        for name in ("numpy", "pyarrow", "pandas")
+    },
+    "PYTHON_VERSION_MISMATCH": "The executors run another Python than the driver. Set PYSPARK_PYTHON alike.",
+    "MemoryError": "Spark ran out of memory. Give each core 1 GB of heap and 1 GB of memory overhead.",
+    "No space left on device": "A disk is full. Free some space, or point spark.local.dir at a larger one.",
+    "ExecutorLostFailure": "Spark lost executors again and again. Check the cluster's memory and health.",
+}
 
 
 def map_arrow(frame: Any, function: Callable[[Batches], Batches], schema: Any) -> Any:
@@ -62,14 +72,17 @@ def _without_cells(error: Exception) -> DPPCAError:
     text = str(error)
     if ours := _OUR_MESSAGE.search(text):
         return InputError(ours.group(1))
-    if missing := _MISSING_MODULE.search(text):
-        return RunError(f"The executors' Python lacks {missing.group(1)}. Install it on every worker.")
+    for phrase, cause in _CAUSES.items():
+        if phrase in text:
+            return RunError(f"{cause} Nothing was released.")
     known = _known_error_class(error, text)
     message = (
         f"Spark failed with {known or type(error).__name__}, and nothing was released. Its message may quote "
         "cells, so it is not shown: read it in the Spark UI or the executors' logs."
     )
-    if known and re.match(r"CAST_|MALFORMED_|CANNOT_PARSE|FAILED_READ|DIVIDE_|NUMERIC_VALUE|ARITHMETIC_", known):
+    if known and re.match(
+        r"CAST_|MALFORMED_|CANNOT_PARSE|FAILED_READ|DIVIDE_|NUMERIC_VALUE|ARITHMETIC_", known
+    ):
         return InputError(f"{message} A cell or file could not be read as its type; try_cast tolerates that.")
     return RunError(message)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,64 +15,66 @@ KERNEL_ERROR = 1e-10
 _FLOOR = 2.0**-1000
 
 
-@dataclass(frozen=True)
 class Frame:
-    """One column for each row y. `left.T @ right` holds the squared distances."""
+    """Coordinates y = (x - centre) * factor, with a power of two that keeps every square finite."""
 
-    left: np.ndarray  # y, 1, |y|^2
-    right: np.ndarray  # -2y, |y|^2, 1
-    limit: np.ndarray  # a squared distance from this row below its limit cannot be trusted
-    unit: float  # r = unit * sqrt(squared distance)
+    def __init__(self, centre: np.ndarray, sign: Sign, *blocks: np.ndarray) -> None:
+        largest = max(max(block.max(), -block.min()) for block in (centre, *blocks))
+        # The largest value goes high, so that rows 1e300 times smaller still have squares. Signs that give
+        # tiny weights need some of that room for those.
+        shift = min((500 if sign.name == "spherical" else 250) - math.frexp(largest)[1], 1000)
+        self.sign, self.factor, self.unit = sign, 2.0**shift, math.ldexp(math.sqrt(0.5), -shift)
+        self.origin = centre[:, None] * self.factor
+        # Rounding costs a pair about width * 1e-16 * |y|^2 / distance^2, so that last ratio is capped.
+        self.closeness = max(2.0**-8, len(centre) * 2.0**-15)
+
+    def left(self, rows: np.ndarray) -> np.ndarray:
+        """A column [y, 1, |y|^2] for each row. `left.T @ right` holds the squared distances."""
+        left = aligned(rows.shape[1] + 2, len(rows))
+        y = left[:-2]
+        y[...] = rows.T
+        y *= self.factor
+        y -= self.origin
+        left[-2] = 1.0
+        np.einsum("ij,ij->j", y, y, out=left[-1])
+        return left
+
+    @staticmethod
+    def right(left: np.ndarray) -> np.ndarray:
+        """The columns [-2y, |y|^2, 1]."""
+        right = np.multiply(left, -2.0, out=aligned(*left.shape))
+        right[-2], right[-1] = left[-1], 1.0
+        return right
+
+    def limit(self, left: np.ndarray) -> np.ndarray:
+        """For each row, the squared distance below which a pair with it is too close to be trusted."""
+        return left[-1] * self.closeness + _FLOOR
+
+    def to_weights(self, squares: np.ndarray) -> np.ndarray | None:
+        """Turn squared distances into the weights (xi/b)^2 / distance^2, in place. Infinity becomes 0.
+
+        Returns the pairs at a delicate distance, if there are any. They get no weight here.
+        """
+        if self.sign.name == "spherical":
+            np.divide(1.0, squares, out=squares)
+            return None
+        r = np.sqrt(squares)
+        r *= self.unit
+        delicate, length = self.sign.delicate(r), self.sign.length(r)
+        length[delicate] = 0.0
+        np.divide(length * length, squares, out=squares)
+        return delicate if delicate.any() else None
 
 
-def robust_centre(rows: np.ndarray) -> np.ndarray:
+def robust_centre(*blocks: np.ndarray) -> np.ndarray:
     """The columns' medians over a few rows. Any point is safe; a central one leaves few close pairs."""
-    some = rows[:: len(rows) // 31 + 1]
+    some = np.concatenate([block[:: len(block) // 31 + 1] for block in blocks])
     return np.sort(some, axis=0)[len(some) // 2]
-
-
-def make_frame(rows: np.ndarray, centre: np.ndarray, sign: Sign) -> Frame:
-    count, width = rows.shape
-    left, right = aligned(width + 2, count), aligned(width + 2, count)
-    y = left[:width]
-    y[...] = rows.T
-    y -= centre[:, None]
-    span, halved = max(y.max(), -y.min()), 0
-    if span == np.inf:
-        y[...] = (rows / 2 - centre / 2).T
-        span, halved = max(y.max(), -y.min()), 1
-    # The largest value goes high, so that rows 1e300 times smaller still have squares. Signs that give tiny
-    # weights need some of that room for those.
-    shift = min((500 if sign.name == "spherical" else 250) - math.frexp(span)[1], 1000)
-    y *= 2.0**shift
-    np.multiply(y, -2.0, out=right[:width])
-    left[width + 1] = right[width] = np.einsum("ij,ij->j", y, y)
-    left[width] = right[width + 1] = 1.0
-    # Rounding costs a pair about width * 1e-16 * |y|^2 / distance^2, so the limit caps that last ratio.
-    limit = right[width] * max(2.0**-8, width * 2.0**-15) + _FLOOR
-    return Frame(left, right, limit, math.ldexp(math.sqrt(0.5), halved - shift))
-
-
-def to_weights(squares: np.ndarray, unit: float, sign: Sign) -> np.ndarray | None:
-    """Turn squared distances into the weights (xi/b)^2 / distance^2, in place. Infinity becomes 0.
-
-    Returns the pairs at a delicate distance, if there are any. They get no weight here.
-    """
-    if sign.name == "spherical":
-        np.divide(1.0, squares, out=squares)
-        return None
-    r = np.sqrt(squares)
-    r *= unit
-    delicate = sign.delicate(r)
-    length = sign.length(r)
-    length[delicate] = 0.0
-    np.divide(length * length, squares, out=squares)
-    return delicate if delicate.any() else None
 
 
 def aligned(*shape: int) -> np.ndarray:
     """An empty array that starts on a cache line, which vector stores need for their full speed."""
     size = math.prod(shape)
     room = np.empty(size + 8)
-    start = -room.__array_interface__["data"][0] % 64 // 8
+    start = -room.ctypes.data % 64 // 8
     return room[start : start + size].reshape(shape)

@@ -7,10 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from dppca_spark.kernel.direct import direct_sum
-from dppca_spark.kernel.frame import aligned, make_frame, robust_centre, to_weights
+from dppca_spark.kernel.frame import Frame, aligned, robust_centre
 from dppca_spark.kernel.pairs import sum_within
 from dppca_spark.kernel.rows import rescale, valid
 from dppca_spark.kernel.signs import AnySign, Sign
+
+# Floats in the arrays of one call: they should about fill the L2 cache.
+_CHUNK = 2**18
 
 
 def group_sum(
@@ -23,14 +26,14 @@ def group_sum(
     """
     width = rows.shape[1]
     total = np.zeros((width, width))
-    for seats in _cut(order, size):
+    for seats in _cut(order, size, width):
         chunk = rescale(rows.take(seats.ravel(), axis=0), scale)
         with np.errstate(all="ignore"):
             total += _equal_groups(chunk, seats.shape[1], sign) * (2 / (seats.shape[1] - 1))
     return total
 
 
-def _cut(order: np.ndarray, size: int) -> Iterator[np.ndarray]:
+def _cut(order: np.ndarray, size: int, width: int) -> Iterator[np.ndarray]:
     """Row numbers as arrays of groups by seats. Sizes differ by one at most, and none is below two."""
     if len(order) < 2:
         return
@@ -38,7 +41,7 @@ def _cut(order: np.ndarray, size: int) -> Iterator[np.ndarray]:
     small, larger = divmod(len(order), groups)
     edge = larger * (small + 1)
     for seats in (order[:edge].reshape(-1, small + 1), order[edge:].reshape(-1, small)):
-        step = max(1, min(2**16 // seats.shape[1] ** 2, 2048 // seats.shape[1]))
+        step = max(1, _CHUNK // (seats.shape[1] * (seats.shape[1] + 3 * min(width, 128))))
         for start in range(0, len(seats), step):
             yield seats[start : start + step]
 
@@ -52,29 +55,31 @@ def _equal_groups(rows: np.ndarray, size: int, sign: AnySign) -> np.ndarray:
         return sum(parts, np.zeros((width, width)))
     centre = robust_centre(rows if kept.all() else rows[kept])
     rows[~kept] = centre
-    frame = make_frame(rows, centre, sign)
+    frame = Frame(centre, sign, rows)
+    left = frame.left(rows)
+    right, limit = frame.right(left), frame.limit(left)
 
     def by_group(columns: np.ndarray) -> np.ndarray:
         return columns.reshape(-1, count, size).transpose(1, 0, 2)
 
-    tiles = np.matmul(by_group(frame.left).transpose(0, 2, 1), by_group(frame.right), out=aligned(count, size, size))
+    tiles = np.matmul(by_group(left).transpose(0, 2, 1), by_group(right), out=aligned(count, size, size))
     tiles.reshape(count, -1)[:, :: size + 1] = np.inf
     skipped = ~kept.reshape(count, size)
     tiles[skipped] = tiles.transpose(0, 2, 1)[skipped] = np.inf
 
     # Each pair stands in its tile twice, so a mask must hold it both times or not at all.
     marked = None
-    if tiles.min() < frame.limit.max() and (close := tiles < frame.limit.reshape(count, 1, size)).any():
+    if tiles.min() < limit.max() and (close := tiles < limit.reshape(count, 1, size)).any():
         marked = close | close.transpose(0, 2, 1)
         np.putmask(tiles, marked, np.inf)
-    delicate = to_weights(tiles, frame.unit, sign)
+    delicate = frame.to_weights(tiles)
     if delicate is not None:
         delicate = delicate | delicate.transpose(0, 2, 1)
         tiles[delicate] = 0.0
         marked = delicate if marked is None else marked | delicate
 
-    y, pulled = frame.left[:width], frame.right[:-1]
-    np.matmul(by_group(frame.left[:-1]), tiles, out=by_group(pulled))
+    y, pulled = left[:width], right[:-1]
+    np.matmul(by_group(left[:-1]), tiles, out=by_group(pulled))
     pulled[:width] -= y * pulled[width]
     product = y @ pulled[:width].T
     total = (product + product.T) / -2

@@ -8,6 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from dppca_spark.errors import OptionError
+
 SIGNS = ("spherical", "winsor", "quad", "ball", "shell", "redescending")
 
 # A distance from the matrix product is good to 1e-10 or better, so this band holds every doubtful pair.
@@ -69,7 +71,14 @@ class CustomSign:
     name: ClassVar[str] = "custom"
 
     def length(self, r: np.ndarray) -> np.ndarray:
-        xi = np.broadcast_to(np.asarray(self.xi(r), dtype=np.float64), r.shape)
+        try:
+            xi = np.broadcast_to(np.asarray(self.xi(r), dtype=np.float64), r.shape)
+        except Exception as error:
+            # Only its type is passed on, as its message may quote a distance.
+            raise OptionError(
+                f"The sign's xi raised {type(error).__name__}. It must map a numpy array of distances to one of "
+                "lengths; wrap a function of single numbers in numpy.vectorize."
+            ) from None
         return np.where(np.isfinite(xi), np.clip(xi, 0.0, self.bound), 0.0) / self.bound
 
 

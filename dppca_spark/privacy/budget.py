@@ -29,7 +29,9 @@ class Budget:
         if not (_is_number(self.epsilon) and 1e-6 <= self.epsilon <= 1e6):
             raise OptionError(f"epsilon must be a number from 1e-6 to 1e6, not {self.epsilon!r}.")
         if not (_is_number(self.delta) and 1e-300 <= self.delta < 1):
-            raise OptionError(f"delta must be a number above 0 and below 1, such as 1e-6, not {self.delta!r}.")
+            raise OptionError(
+                f"delta must be a number above 0 and below 1, such as 1e-6, not {self.delta!r}."
+            )
 
     @property
     def mu(self) -> float:

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+MIXED = {b"dppca": b"mixed"}
+"""Field metadata of a pandas column that has no one type. It can be left out, but not read."""
+
 
 @dataclass(frozen=True)
 class Stream:

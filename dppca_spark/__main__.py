@@ -1,0 +1,3 @@
+from dppca_spark.cli import main
+
+main()

@@ -1,0 +1,55 @@
+"""The proof that each row counted once: keyed hashes, summed where rows are read and where they are used.
+
+A retried task may see its rows in another order, and then some rows are used twice and others never, while
+the counts still agree. The key is fresh for each pass, and neither it nor the sums are stored.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dppca_spark.errors import RunError
+
+Tally = dict[str, Any]
+"""Named sums that add up across tasks."""
+
+
+def add(total: Tally, **parts: Any) -> None:
+    for name, part in parts.items():
+        total[name] = total[name] + part if name in total else part
+
+
+def hash_sums(rows: np.ndarray, key: np.ndarray) -> tuple[int, int]:
+    """The sums of h and h^2 modulo 2^64, for a non-linear hash h of each row. `key` has one word a column."""
+    total, squares, step = 0, 0, max(1, 2**15 // rows.shape[1])
+    for start in range(0, len(rows), step):
+        words = rows[start : start + step].view(np.uint64)
+        # Folding the high bits down keeps changes of sign or exponent from cancelling between columns.
+        folded = words >> np.uint64(32)
+        folded ^= words
+        h = folded.dot(key) + key[0]
+        for factor in (0xD6E8FEB86659FD93, 0x9E3779B97F4A7C15):
+            h ^= h >> np.uint64(32)
+            h *= np.uint64(factor)
+        h ^= h >> np.uint64(29)
+        total, squares = total + int(h.sum()), squares + int(h.dot(h))
+    return total, squares
+
+
+def verify(tally: Tally, rows: int | None, shuffled: bool, all_pairs: bool) -> None:
+    """Raise unless the rows used were the rows read, and as many as were counted before (if that is known)."""
+    read, h, squares = (tally.get(name, 0) for name in ("read", "read_hash", "read_squares"))
+    if rows is not None and tally.get("seen", 0) != rows:
+        raise RunError(
+            "The table's row count changed while it was read, so nothing was released. Read a fixed snapshot, "
+            "such as a table version or files that are not being written."
+        )
+    # Over all ordered pairs of different rows, the sum of h_i h_j is (sum h)^2 - sum h^2.
+    count, expected = (read * (read - 1), h * h - squares) if all_pairs else (read, h)
+    if shuffled and (tally.get("used", 0) != count or (tally.get("used_hash", 0) - expected) % 2**64):
+        raise RunError(
+            "Spark repeated a task on rows that had changed or moved, so some did not count exactly once. "
+            "Nothing was released. Run again; if it recurs, write the table to files and read those."
+        )

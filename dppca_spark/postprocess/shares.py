@@ -1,0 +1,44 @@
+"""Shares of the variance from the eigenvalues of Kendall's matrix with the spherical sign.
+
+For elliptical data with variances l, those eigenvalues are
+d_j = (l_j / 2) * integral over x > 0 of 1 / ((1 + l_j x) prod_i sqrt(1 + l_i x))
+(Duerre, Tyler and Vogel 2016). They are more even than the shares, so they must not be shown as such.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+# The trapezoid rule in log x converges geometrically. This range serves shares down to 1e-16.
+_STEP = 0.5
+_X = np.exp(np.arange(-30, 80, _STEP))
+
+
+def proportions(eigenvalues: np.ndarray) -> np.ndarray:
+    """Noise can make an eigenvalue negative, and equal rows lower their sum. Without any signal, all are equal."""
+    positive = np.maximum(eigenvalues, 0.0)
+    if not positive.any():
+        return np.full(len(positive), 1 / len(positive))
+    positive = positive / positive.max()
+    return positive / positive.sum()
+
+
+def sign_eigenvalues(shares: np.ndarray) -> np.ndarray:
+    products = shares[:, None] * _X
+    weights = np.exp(-np.log1p(products).sum(axis=0) / 2)
+    return (products / (1 + products)) @ weights * (_STEP / 2)
+
+
+def variance_shares(eigenvalues: np.ndarray) -> np.ndarray:
+    """Invert `sign_eigenvalues` by a fixed point."""
+    target = proportions(eigenvalues)
+    used = target > 1e-12
+    shares = target[used]
+    for _ in range(200):
+        ratio = target[used] / sign_eigenvalues(shares)
+        shares = proportions(shares * ratio)
+        if np.abs(ratio - 1).max() < 1e-8:
+            break
+    result = np.zeros(len(target))
+    result[used] = shares
+    return result

@@ -1,0 +1,136 @@
+"""The private steps in their order: six passes if all are asked for, and one for the directions alone.
+
+Every exact sum goes from `engine.run` straight into the mechanism. Only public or noised values shape a
+later pass.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from dppca_spark.estimate import Estimate
+from dppca_spark.kernel import bounded
+from dppca_spark.kernel.passes import Engine, Pass, kendall_matrix
+from dppca_spark.kernel.rows import LARGEST, project
+from dppca_spark.options import Options
+from dppca_spark.postprocess import cautions, histogram
+from dppca_spark.postprocess.eigen import decompose, non_increasing
+from dppca_spark.privacy.calibration import Step
+from dppca_spark.privacy.centre import grid_widths, read_guesses
+from dppca_spark.privacy.noise import Mechanism
+from dppca_spark.privacy.spread import read_caps, read_spreads
+
+
+def sample_fraction(steps: Mapping[str, Step], rows: int) -> float:
+    """The share of the rows that the spread steps read: enough that their noise stays negligible.
+
+    A sample that ignores the values never raises a sensitivity. No credit is taken for it either.
+    """
+    counting = [step.sigma for name, step in steps.items() if name.endswith("magnitudes")]
+    wanted = max([250_000, *(4000 * sigma for sigma in counting)])
+    return wanted / rows if rows > 2 * wanted else 1.0
+
+
+class PrivateFit:
+    def __init__(
+        self, engine: Engine, options: Options, steps: Mapping[str, Step], charge: Callable[[], None]
+    ) -> None:
+        self.engine, self.options, self.steps = engine, options, steps
+        self.mechanism = Mechanism(steps, charge)
+        self.fraction = sample_fraction(steps, engine.rows)
+        self.warnings: list[str] = []
+
+    def run(self, reference: np.ndarray | None) -> Estimate:
+        engine, options, names = self.engine, self.options, self.engine.columns
+        scale = None if options.scale is None else np.array(options.scale)
+        centred, centre, offsets = "center" in self.steps, None, None
+
+        if "magnitudes" in self.steps:
+            # Pass 1: the magnitude of each column.
+            sums = engine.run(
+                Pass(
+                    "magnitudes", None, bounded.over_couples(bounded.magnitude_counts), fraction=self.fraction
+                )
+            )
+            caps = read_caps(self.mechanism.release("magnitudes", sums.of_pairs), sums.couples)
+            # Pass 2: its spread, and roughly where it lies.
+            widths = grid_widths(caps, scale)
+            digits = (lambda rows, _: bounded.digit_counts(rows, widths)) if centred else None
+            squares = _squares(caps.values) if options.standardize else None
+            sums = engine.run(Pass("spreads and places", digits, squares, fraction=self.fraction))
+            if options.standardize:
+                totals, couples = self._with_count("scale", sums.of_pairs, sums.couples)
+                spreads, rough = read_spreads(totals, self.steps["scale"].sigma, couples, caps)
+                scale = spreads if spreads.any() else np.ones(len(names))
+                self.warnings += cautions.about_scale(names, spreads, rough)
+            if centred:
+                counts = self.mechanism.release("center_digits", sums.of_rows)
+                guesses, placed = read_guesses(counts, widths, engine.rows * self.fraction)
+                offsets = lambda rows, _: bounded.clipped_offsets(rows, guesses, widths)  # noqa: E731
+
+        # Pass 3: Kendall's matrix, and the mean about the rough centre.
+        exact, exact_offsets = kendall_matrix(
+            engine, options.spatial_sign, scale, options.group_size_for(engine.rows), offsets
+        )
+        matrix = self.mechanism.release_matrix("directions", exact)
+        if centred:
+            totals, count = self._with_count("center", exact_offsets, engine.rows)
+            with np.errstate(over="ignore"):
+                centre = np.clip(guesses + widths * np.clip(totals / count, -1, 1), -LARGEST, LARGEST)
+            if options.standardize:
+                placed &= caps.found
+            centre[~placed] = 0.0
+            self.warnings += cautions.about_centre(names, placed, scale)
+
+        result = Estimate(
+            *decompose(matrix, options.k, scale, reference), centre, scale, warnings=self.warnings
+        )
+        if "scree" in self.steps:
+            result.variances = self._scree(result)
+        if "histogram" in self.steps:
+            result.histogram = self._histogram(result)
+        return result
+
+    def _scree(self, fitted: Estimate) -> np.ndarray:
+        """Passes 4 and 5: the spread of each score."""
+        scale, directions = fitted.scale, fitted.directions
+
+        def scores(differences: np.ndarray) -> np.ndarray:
+            return project(differences, None, scale, directions)
+
+        # Wild cells add up across columns, so a score can have more of them than any one column.
+        standardized = self.options.standardize and not np.array_equal(scale, np.ones(len(directions)))
+        ceiling = 64 * len(directions) ** 0.5 if standardized else None
+        counting = bounded.over_couples(bounded.magnitude_counts, scores)
+        sums = self.engine.run(Pass("magnitudes of the scores", None, counting, fraction=self.fraction))
+        caps = read_caps(self.mechanism.release("scree_magnitudes", sums.of_pairs), sums.couples, ceiling)
+        sums = self.engine.run(Pass("scree", None, _squares(caps.values, scores), fraction=self.fraction))
+        totals, couples = self._with_count("scree", sums.of_pairs, sums.couples)
+        spreads, rough = read_spreads(totals, self.steps["scree"].sigma, couples, caps)
+        self.warnings += cautions.about_scree(spreads, rough, "histogram" in self.steps)
+        return non_increasing(np.minimum(spreads, 1e150) ** 2)
+
+    def _histogram(self, fitted: Estimate) -> dict[str, object]:
+        """Pass 6: counts on a grid over the first two scores."""
+        sigma, n = self.steps["histogram"].sigma, self.engine.rows
+        edges = histogram.frame(fitted, self.options.bins or histogram.default_bins(n, sigma))
+        sums = self.engine.run(histogram.counting_pass(fitted, edges, self.options.groups))
+        counts = self.mechanism.release("histogram", sums.of_rows)[:]
+        return histogram.describe(
+            edges, histogram.tidy(counts, n, sigma, self.options.groups), self.options.groups
+        )
+
+    def _with_count(self, name: str, sums: np.ndarray, public_count: int) -> tuple[np.ndarray, float]:
+        """Noised sums and their divisor. Where rows may be skipped, a noised count keeps the mean unbiased."""
+        if self.options.on_invalid != "skip":
+            return self.mechanism.release(name, sums[:-1])[:], public_count
+        noised = self.mechanism.release(name, sums)[:]
+        return noised[:-1], float(np.clip(noised[-1], 1, public_count))
+
+
+def _squares(
+    caps: np.ndarray, view: Callable[[np.ndarray], np.ndarray] | None = None
+) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    return bounded.over_couples(lambda d: bounded.clipped_squares(d, caps), view)

@@ -1,0 +1,110 @@
+"""A release as plain text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from dppca_spark.release import Release
+
+_MOST_COLUMNS, _MOST_DIRECTIONS = 25, 8
+
+
+def describe(release: Release) -> str:
+    shown, p = min(release.k, _MOST_DIRECTIONS), len(release.columns)
+    extras = {name: values for name in ("center", "scale") if (values := getattr(release, name)) is not None}
+    rows = [["loadings", *(f"pc{index + 1}" for index in range(shown)), *extras]]
+    for column in leading_columns(release, _MOST_COLUMNS):
+        loadings = (f"{value:.3f}" for value in release.directions[column, :shown])
+        rows.append(
+            [
+                printable(release.columns[column]),
+                *loadings,
+                *(f"{one[column]:.6g}" for one in extras.values()),
+            ]
+        )
+    rows.append([])
+    rows += [[name, *cells[:shown]] for name, cells in direction_facts(release).items()]
+    lines = [headline(release), "", *aligned_rows(rows), ""]
+    if p > _MOST_COLUMNS or release.k > shown:
+        lines.append(
+            f"Shown: the {min(p, _MOST_COLUMNS)} heaviest of {p} columns, and {shown} of {release.k} directions."
+        )
+    if release.ignored_columns:
+        lines.append(f"Not numeric, so not used: {', '.join(map(printable, release.ignored_columns))}")
+    if release.histogram:
+        bins = len(release.histogram["counts"])
+        lines.append(f"Histogram of pc1 and pc2: {bins} by {bins} cells")
+    if release.alignment:
+        lines.append(
+            f"The subspace moved {release.alignment['degrees']:.1f} degrees from the earlier release."
+        )
+    lines.append(guarantee(release))
+    if release.privacy:
+        steps = [
+            [s["name"], f"{s['share']:.1%}", f"{s['sensitivity']:.4g}", f"{s['sigma']:.4g}"]
+            for s in release.privacy["steps"]
+        ]
+        lines += ["", *aligned_rows([["noise by step", "share", "sensitivity", "sigma"], *steps])]
+    return "\n".join(lines)
+
+
+def headline(release: Release) -> str:
+    kind = {"private": "Private", "kendall": "Robust (kendall)", "covariance": "Classical (covariance)"}
+    unit = "units" if release.privacy and release.privacy["privacy_unit"] else "rows"
+    text = f"{kind[release.method]} PCA of {release.n:,} {unit} and {len(release.columns):,} columns"
+    if release.sign:
+        text += f", {printable(release.sign['name'])} sign"
+    if release.pairs:
+        text += (
+            ", all pairs"
+            if release.pairs["design"] == "all"
+            else f", groups of {release.pairs['group_size']}"
+        )
+    return text
+
+
+def guarantee(release: Release) -> str:
+    if release.privacy is None:
+        return "NOT PRIVATE: these are exact statistics of the table."
+    privacy, unit = release.privacy, release.privacy["privacy_unit"]
+    protected = "any one row" if unit is None else f'all rows of any one "{printable(unit)}"'
+    return (
+        f"Differentially private at epsilon {privacy['epsilon']:g}, delta {privacy['delta']:g}, against replacing "
+        f"{protected} ({printable(privacy['calibration'])} calibration)."
+    )
+
+
+def direction_facts(release: Release) -> dict[str, list[str]]:
+    """What the release says of each direction, as text."""
+    facts = {}
+    if release.variance_shares is not None:
+        facts["variance share"] = [f"{share:.1%}" for share in release.variance_shares[: release.k]]
+    if release.scree:
+        facts["variance"] = [f"{variance:.4g}" for variance in release.scree["variances"]]
+    if release.angle_errors is not None:
+        facts["angle error (degrees)"] = [f"{angle:.2g}" for angle in release.angle_errors]
+    return facts
+
+
+def leading_columns(release: Release, most: int) -> np.ndarray:
+    """The places of the columns with the largest loadings, in the table's order."""
+    return np.sort(np.argsort(-np.abs(release.directions).max(axis=1), kind="stable")[:most])
+
+
+def printable(name: str) -> str:
+    """A name with its control characters spelled out, so that it cannot steer a terminal."""
+    return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in name)
+
+
+def aligned_rows(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(len(row[place]) for row in rows if place < len(row)) for place in range(len(rows[0]))]
+    return [
+        "  ".join(
+            cell.rjust(widths[place]) if place else cell.ljust(widths[0]) for place, cell in enumerate(row)
+        )
+        for row in rows
+    ]

@@ -1,0 +1,141 @@
+"""The scores of a table's rows under a release, in the same kind of table."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from dppca_spark.engines.batches import to_rows
+from dppca_spark.engines.layout import Fields, Layout, Selection, require_columns
+from dppca_spark.engines.local import fields_of
+from dppca_spark.errors import DPPCAWarning, InputError, OptionError
+from dppca_spark.kernel.rows import project
+from dppca_spark.storage.memory import as_stream, table_kind
+from dppca_spark.storage.release_format import sources
+from dppca_spark.storage.stream import Stream
+
+if TYPE_CHECKING:
+    from dppca_spark.release import Release
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """The part of a release that executors need."""
+
+    layout: Layout
+    centre: np.ndarray | None
+    scale: np.ndarray | None
+    directions: np.ndarray
+
+    def __call__(self, columns: Sequence[pa.Array], widths: Sequence[int]) -> np.ndarray:
+        return project(to_rows(columns, widths, self.layout), self.centre, self.scale, self.directions)
+
+    def check(self, fields: Fields, added: Sequence[str]) -> None:
+        names, kinds = list(self.layout.sources), dict(fields)
+        require_columns(fields, names, numeric=names)
+        for name, length in self.layout.sources.items():
+            if (kinds[name] == "array") != (length is not None):
+                was = "single numbers" if length is None else f"arrays of {length}"
+                raise InputError(f'Column "{name}" held {was} in the fit, and must do so here too.')
+        for name in kinds:
+            if name.lower() in map(str.lower, added):
+                raise InputError(f'The table already has a column "{name}". Rename or drop it first.')
+
+
+def transform(release: Release, table: Any, on_invalid: str | None) -> Any:
+    kind, names = table_kind(table), [f"pc{index + 1}" for index in range(release.k)]
+    if kind == "spark":
+        return score_frame(scorer_of(release, on_invalid), table, names)
+    stream = as_stream(table)
+    if kind == "array" and len(stream.schema) != len(release.columns):
+        raise InputError(
+            f"The array has {len(stream.schema)} columns, and the release has {len(release.columns)}."
+        )
+    scorer = scorer_of(release, on_invalid, dict.fromkeys(stream.schema.names) if kind == "array" else None)
+    scorer.check(fields_of(stream.schema), names)
+    if kind == "stream":
+        return _scored_stream(scorer, stream, names)
+    parts = [
+        scorer(batch.columns, scorer.layout.widths) for batch in stream.batches(list(scorer.layout.sources))
+    ]
+    scores = np.concatenate([np.zeros((0, release.k)), *parts])
+    if kind == "array":
+        return scores
+    if kind == "pandas":
+        return table.assign(**dict(zip(names, scores.T, strict=True)))
+    return type(table).from_arrays([*table.columns, *_arrays(scores)], schema=_extended(table.schema, names))
+
+
+def scorer_of(release: Release, on_invalid: str | None, read: dict[str, int | None] | None = None) -> Scorer:
+    if on_invalid not in (None, "error", "skip"):
+        raise OptionError(f"on_invalid must be error or skip, not {on_invalid!r}.")
+    if release.center is None:
+        warnings.warn(
+            "The release has no centre, so all scores share a constant offset. Fit with --center to remove it.",
+            DPPCAWarning,
+            stacklevel=4,
+        )
+    selection = Selection(skip_invalid=(on_invalid or release.on_invalid) == "skip")
+    layout = Layout(read or sources(release.columns, release.array_lengths), selection)
+    return Scorer(layout, release.center, release.scale, release.directions)
+
+
+def score_frame(scorer: Scorer, frame: Any, names: Sequence[str], packed: bool = False) -> Any:
+    """A Spark DataFrame with one more column for each name, or with one array column if packed."""
+    from pyspark.sql.types import ArrayType, DoubleType, StructField, StructType
+
+    from dppca_spark.engines.spark_calls import map_arrow
+    from dppca_spark.engines.spark_columns import Columns
+
+    table = Columns(frame)
+    scorer.check(table.fields, names)
+    features, widths = table.features(scorer.layout)
+    added = [StructField(name, ArrayType(DoubleType()) if packed else DoubleType()) for name in names]
+    kept = len(table.fields)
+
+    def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            scores = scorer(batch.columns[kept:], widths)
+            new = [_lists(scores)] if packed else _arrays(scores)
+            yield pa.RecordBatch.from_arrays([*batch.columns[:kept], *new], names=aliases)
+
+    aliases = [f"c{index}" for index in range(kept + len(names))]
+    schema = [
+        StructField(alias, field.dataType, field.nullable, field.metadata)
+        for alias, field in zip(aliases, [*frame.schema, *added], strict=True)
+    ]
+    return map_arrow(table.frame.select("*", *features), score, StructType(schema)).toDF(
+        *frame.columns, *names
+    )
+
+
+def _scored_stream(scorer: Scorer, stream: Stream, names: Sequence[str]) -> Stream:
+    schema = _extended(stream.schema, names)
+
+    def batches(wanted: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        for batch in stream.batches(stream.schema.names):
+            scores = scorer([batch.column(name) for name in scorer.layout.sources], scorer.layout.widths)
+            yield pa.RecordBatch.from_arrays([*batch.columns, *_arrays(scores)], schema=schema).select(wanted)
+
+    return Stream(schema, batches)
+
+
+def _extended(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:
+    return pa.schema([*schema, *(pa.field(name, pa.float64()) for name in names)], schema.metadata)
+
+
+def _arrays(scores: np.ndarray) -> list[pa.Array]:
+    return [pa.array(column, from_pandas=True) for column in scores.T.copy()]
+
+
+def _lists(scores: np.ndarray) -> pa.Array:
+    skipped = np.isnan(scores[:, 0])
+    offsets = np.append(0, np.cumsum(~skipped) * scores.shape[1]).astype(np.int32)
+    return pa.ListArray.from_arrays(
+        pa.array(offsets, mask=np.append(skipped, False)), scores[~skipped].ravel()
+    )

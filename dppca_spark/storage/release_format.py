@@ -1,0 +1,128 @@
+"""The release file: strict JSON, checked key by key when it is read."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dppca_spark.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def encode(content: dict[str, Any]) -> str:
+    """One key to a line. Floats are written so that they read back exactly, and so encode alike again."""
+    lines = (f"  {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in content.items())
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def decode(text: str | bytes, origin: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass  # The error would hold the text, and a wrong path may lead to a table.
+    raise _damaged(origin, "it is not whole JSON")
+
+
+def checked(content: Any, origin: str) -> dict[str, Any]:
+    """A copy with numpy arrays for the numeric keys. A key that may be null may also be absent."""
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if type(version) is not int or version < 1:
+        raise _damaged(origin, "it has no format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{origin} has the newer format {version}. Upgrade dppca-spark to read it.")
+    result: dict[str, Any] = {"format_version": version}
+
+    def take(key: str, read: Callable[[Any], Any], optional: bool = False, default: Any = None) -> Any:
+        value = content.get(key, default)
+        try:
+            result[key] = None if optional and value is None else read(value)
+        except (TypeError, ValueError, KeyError, AttributeError, OverflowError):
+            raise _damaged(origin, f'"{key}" is missing or malformed') from None
+        return result[key]
+
+    method = take("method", lambda value: _if(value, value in ("private", "kendall", "covariance")))
+    take("n", lambda value: _if(value, type(value) is int and value >= 2))
+    columns = take("columns", lambda value: _if(_texts(value), 0 < len(set(value)) == len(value)))
+    p = len(columns)
+    k = take("k", lambda value: _if(value, type(value) is int and 1 <= value <= p))
+    take("directions", lambda value: _numbers(value, p, k))
+    take("eigenvalues", lambda value: _numbers(value, p))
+    take("matrix", lambda value: _numbers(value, p, p))
+    take("center", lambda value: _numbers(value, p), optional=True)
+    for key, size in (("variance_shares", p), ("scale", p), ("angle_errors", k)):
+        take(key, lambda value, size=size: _numbers(value, size, least=0), optional=True)  # type: ignore[misc]
+    take("sign", lambda value: _record(value, isinstance(value["name"], str)), optional=True)
+    take("pairs", lambda value: _record(value, _pairs(value)), optional=True)
+    take(
+        "privacy", lambda value: _record(value, method == "private" and _privacy(value)), method != "private"
+    )
+    take("scree", lambda value: _record(value, _numbers(value["variances"], k, least=0).size), optional=True)
+    take("histogram", lambda value: _record(value, k >= 2 and _histogram(value)), optional=True)
+    take("alignment", lambda value: _record(value, _numbers(value["degrees"], least=0).size), optional=True)
+    take("on_invalid", lambda value: _if(value, value in ("error", "skip")), default="error")
+    take("array_lengths", lambda value: _record(value, sources(columns, value)), default={})
+    take("ignored_columns", _texts, default=[])
+    take("warnings", _texts)
+    return result
+
+
+def sources(columns: list[str], array_lengths: dict[str, int]) -> dict[str, int | None]:
+    """The table's columns behind the release's: an array's length, or None for a single number."""
+    starts, found, place = {f"{name}[0]": name for name in array_lengths}, dict[str, int | None](), 0
+    while place < len(columns):
+        name = starts.get(columns[place], columns[place])
+        length = found[name] = array_lengths[name] if columns[place] in starts else None
+        if length is not None:
+            whole = 0 < length <= len(columns) - place
+            _if(None, whole and all(columns[place + i] == f"{name}[{i}]" for i in range(length)))
+        place += length or 1
+    return found
+
+
+def _damaged(origin: str, cause: str) -> InputError:
+    return InputError(f"{origin} is damaged or is not a release: {cause}. Check the path, or restore a copy.")
+
+
+def _if(value: Any, holds: object) -> Any:
+    if not holds:
+        raise ValueError
+    return value
+
+
+def _record(value: Any, holds: object) -> Any:
+    return json.loads(json.dumps(_if(value, holds and isinstance(value, dict)), allow_nan=False))
+
+
+def _texts(value: Any) -> list[str]:
+    return list(_if(value, isinstance(value, list) and all(isinstance(item, str) for item in value)))
+
+
+def _numbers(value: Any, *shape: int, least: float = -math.inf) -> np.ndarray:
+    array = np.array(value, dtype=object)
+    _if(None, array.shape == shape and {type(item) for item in array.flat} <= {int, float})
+    array = array.astype(np.float64)
+    return _if(array, np.isfinite(array).all() and (array >= least).all())
+
+
+def _pairs(pairs: Any) -> bool:
+    return pairs["design"] == "all" or (pairs["design"] == "groups" and type(pairs["group_size"]) is int)
+
+
+def _privacy(privacy: Any) -> bool:
+    _numbers([privacy["epsilon"], privacy["delta"]], 2, least=5e-324)
+    for step in privacy["steps"]:
+        _numbers([step["sensitivity"], step["sigma"], step["share"]], 3, least=5e-324)
+    _texts([privacy["calibration"], privacy["privacy_unit"] or ""])
+    return "directions" in _texts([step["name"] for step in privacy["steps"]])
+
+
+def _histogram(histogram: Any) -> bool:
+    x, y = (_numbers(histogram[axis], len(histogram[axis])) for axis in ("x_edges", "y_edges"))
+    for counts in (histogram["counts"], *histogram.get("groups", {}).values()):
+        _numbers(counts, len(x) - 1, len(y) - 1, least=0)
+    return bool((np.diff(x) > 0).all() and (np.diff(y) > 0).all())

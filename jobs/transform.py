@@ -1,0 +1,11 @@
+"""spark-submit jobs/transform.py ARGUMENTS, with the arguments of `dppca-spark transform`."""
+
+import sys
+from pathlib import Path
+
+# In a checkout, the package need not be installed.
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+from dppca_spark.cli import main
+
+main(["transform", *sys.argv[1:]])
