@@ -14,12 +14,17 @@ import sys
 import threading
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 from pyarrow import fs
 
+import dppca_spark as dp
+from dppca_spark import cli
 from dppca_spark.errors import InputError, LedgerError
+from dppca_spark.privacy import noise
 from dppca_spark.privacy.budget import Budget
 from dppca_spark.storage import files
 from dppca_spark.storage import ledger as ledger_module
@@ -28,10 +33,12 @@ from tests.support import needed
 
 FIVE = 2.5  # At delta 1e-6, five releases of epsilon 1 cost 2.40 and six cost 2.65.
 BUDGET = Budget(1.0, 1e-6)
+# Where a run can die, as (charged, noise drawn, release stored, output written).
+STAGES = {(0, 0, 0, 0), (1, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 1)}
 
 # Children are forked from a clean process that has done the slow imports, not from pytest and its threads.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload([__name__, "boto3"])
+PROCESSES.set_forkserver_preload([__name__, "boto3", "pandas"])
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +131,7 @@ def charges(place):
 def child(environment, work, args):
     os.environ.update(environment)
     warnings.simplefilter("ignore")
+    ledger_module.TWIN_SECONDS = 60  # So that a busy machine does not turn a wait into a second charge.
     sys.exit(work(*args))
 
 
@@ -177,6 +185,11 @@ def dying(step, folder, work, *args):
     return work(*args)
 
 
+def impatient(work, *args):
+    ledger_module.TWIN_SECONDS = 0
+    return work(*args)
+
+
 def starting(place, epsilon, barrier):
     barrier.wait(100)
     try:
@@ -210,28 +223,31 @@ def test_of_processes_that_start_one_ledger_only_one_does(place):
     assert Ledger(place).summary()["total_epsilon"] == ended.index(0) + 1
 
 
-@pytest.mark.filterwarnings("ignore::dppca_spark.errors.DPPCAWarning")
-def test_a_kill_at_any_step_leaves_a_ledger_that_opens_and_never_understates(place, tmp_path, monkeypatch):
-    monkeypatch.setattr(ledger_module, "TWIN_SECONDS", 0)
-    ledger, seen = opened(place, 100), set()
+def kill_at_every_step(work, place, folder):
+    """Kill a run at its first step, another at its second, and so on. Look at what is left, and rerun."""
+    ledger, seen = opened(place, 1000), set()
     for step in range(200):
-        name, output, rerun = str(step), tmp_path / f"{step}.out", tmp_path / f"{step}-rerun.out"
+        name, output, rerun = str(step), folder / f"{step}.out", folder / f"{step}-rerun.out"
         before = charges(place)
-        (status,) = statuses(dying, (step, tmp_path, release, place, name, output))
+        (status,) = statuses(dying, (step, folder, work, place, name, output))
         if status == 0:
             break
         assert status == -signal.SIGKILL
-        drawn, kept = output.with_suffix(".drawn").exists(), ledger.stored(asking(name))
+        drawn = output.with_suffix(".drawn").exists()
         assert charges(place) in ([[*before, name]] if drawn else [before, [*before, name]])
-        charged = charges(place).count(name)
-        seen.add((charged, drawn, kept is not None, output.exists()))
+        charged = ledger.summary()["releases"][len(before) :]
+        kept = [files.read_bytes(f"{place}.releases/{one['file']}") for one in charged if one["stored"]]
+        seen.add((len(charged), drawn, len(kept), output.exists()))
 
-        assert release(place, name, rerun) == 0
-        assert charges(place).count(name) == charged + (kept is None)
-        assert kept in (None, rerun.read_bytes())
+        assert statuses(impatient, (work, place, name, rerun)) == [0]
+        assert charges(place).count(name) == len(charged) + (not kept)
+        assert kept in ([], [rerun.read_bytes()])
         assert not output.exists() or output.read_bytes() == rerun.read_bytes()
-    # Killed before the charge, before the noise, before storing, before the output, and after it.
-    assert seen == {(0, 0, 0, 0), (1, 0, 0, 0), (1, 1, 0, 0), (1, 1, 1, 0), (1, 1, 1, 1)}
+    return seen
+
+
+def test_a_kill_at_any_step_leaves_a_ledger_that_opens_and_never_understates(place, tmp_path):
+    assert kill_at_every_step(release, place, tmp_path) == STAGES
 
 
 def on_each_put(monkeypatch, event, handler):
@@ -326,3 +342,103 @@ def test_checking_an_s3_output_finds_a_wrong_key(prefix, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(InputError, match="Cannot write"):
         files.check_writable(f"{prefix}/release.json", overwrite=True)
+
+
+ROWS = np.random.default_rng(0).normal(size=(400, 3)) * [5, 2, 1]
+
+
+@pytest.fixture
+def table(tmp_path):
+    np.savetxt(tmp_path / "in.csv", ROWS, delimiter=",", header="a,b,c", comments="")
+    return tmp_path / "in.csv"
+
+
+def command(*args):
+    try:
+        cli.main([str(arg) for arg in args])
+    except SystemExit as ending:
+        return ending.code
+    return 0
+
+
+def fit_command(table, place, release_id, output, *more):
+    options = ["--engine", "local", "--epsilon", 1, "--delta", 1e-6, "--release-id", release_id]
+    return command("fit", table, "--output", output, "--ledger", place, *options, *more)
+
+
+def watched_fit(table, place, release_id, output, barrier=None):
+    """The real command, in a child process. A file ending in .drawn shows that it drew noise."""
+    draw = noise.Noised.__getitem__
+
+    def marked(self, index):
+        output.with_suffix(".drawn").touch()
+        return draw(self, index)
+
+    noise.Noised.__getitem__ = marked
+    if barrier:
+        barrier.wait(100)
+    return fit_command(table, place, release_id, output)
+
+
+def test_twenty_fits_race_for_five_releases_and_only_five_draw_noise(table, tmp_path):
+    place, barrier = tmp_path / "ledger.json", PROCESSES.Barrier(20)
+    assert command("ledger", "init", place, "--epsilon", FIVE, "--delta", 1e-6) == 0
+    ended = statuses(watched_fit, *[(table, place, i, tmp_path / f"{i}.out", barrier) for i in range(20)])
+    assert sorted(ended) == [0] * 5 + [3] * 15
+    for suffix in ("out", "drawn"):
+        assert sorted(path.stem for path in tmp_path.glob(f"*.{suffix}")) == sorted(charges(place))
+    assert len(charges(place)) == 5
+
+
+def test_fits_with_one_release_id_pay_once_and_write_the_same_file(table, tmp_path):
+    place, barrier = tmp_path / "ledger.json", PROCESSES.Barrier(4)
+    opened(place, 1)
+    calls = [(table, place, "night", tmp_path / f"{i}.out", barrier) for i in range(4)]
+    assert statuses(watched_fit, *calls) == [0] * 4
+    assert len({path.read_bytes() for path in tmp_path.glob("*.out")}) == 1
+    assert len(list(tmp_path.glob("*.drawn"))) == len(charges(place)) == 1
+
+
+def test_a_fit_killed_at_any_step_never_draws_noise_unpaid_or_gives_two_results(table, tmp_path):
+    assert kill_at_every_step(partial(watched_fit, table), tmp_path / "ledger.json", tmp_path) == STAGES
+
+
+@pytest.mark.filterwarnings("ignore::dppca_spark.errors.DPPCAWarning")
+def test_ten_fits_at_epsilon_one_show_as_3_52(tmp_path, capsys):
+    place = tmp_path / "ledger.json"
+    opened(place, 10)
+    fits = [dp.fit(ROWS, epsilon=1, delta=1e-6, ledger=place, release_id=str(i)) for i in range(10)]
+    assert dp.fit(None, epsilon=1, delta=1e-6, ledger=place, release_id="3").to_dict() == fits[3].to_dict()
+    assert command("ledger", "show", place, "--json") == 0
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["total_epsilon"], shown["delta"], len(shown["releases"])) == (10, 1e-6, 10)
+    assert round(shown["spent_epsilon"], 2) == 3.52
+
+
+def test_a_rerun_reads_no_data_and_gives_the_same_file_and_ledger(place, table, capsys):
+    first, second = (place.replace("ledger.json", name) for name in ("first.json", "second.json"))
+    opened(place, 1)
+    assert fit_command(table, place, "night", first, "--histogram") == 0
+    before = files.read_bytes(place), files.read_bytes(first)
+    table.unlink()
+    for output in (first, second):
+        capsys.readouterr()
+        assert fit_command(table, place, "night", output, "--histogram") == 0
+        assert "Nothing was read or spent" in capsys.readouterr().err
+        assert (files.read_bytes(place), files.read_bytes(output)) == before
+    assert fit_command(table, place, "night", second, "--overwrite") == 3
+    assert "histogram was true" in capsys.readouterr().err
+
+
+def test_a_fit_that_is_refused_spends_nothing(table, tmp_path, capsys):
+    place, output = tmp_path / "ledger.json", tmp_path / "release.json"
+    opened(place, 1)
+    before = place.read_bytes()
+    assert fit_command(table, place, "night", tmp_path / "absent" / "release.json") == 2
+    table.write_text(table.read_text() + "1,,3\n")
+    assert fit_command(table, place, "night", output) == 2
+    # Status 3 and not 2: the ledger refuses before the bad cell is reached.
+    assert fit_command(table, place, "night", output, "--epsilon", 2) == 3
+    assert "needs epsilon 2 (delta 1e-06), and the ledger has room for 1." in capsys.readouterr().err
+    assert place.read_bytes() == before
+    assert not output.exists()
