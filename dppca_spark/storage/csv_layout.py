@@ -94,8 +94,9 @@ def _sample(data: bytes, start: int, delimiter: str) -> list[_Record]:
 
 def _width(records: Sequence[_Record]) -> int:
     """The usual number of cells in the later records, which lie below any title."""
-    counts = Counter(len(record.cells) for record in records[len(records) // 2 :])
-    return max(counts, key=lambda width: (counts[width], width))
+    widths = [len(record.cells) for record in records]
+    later = Counter(widths[len(widths) // 2 :])
+    return max(later, key=lambda width: (later[width], widths.count(width), width))
 
 
 def _digits(records: Sequence[_Record]) -> int:

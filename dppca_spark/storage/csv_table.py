@@ -146,7 +146,7 @@ def _ends_in_totals(last: dict[str, pa.Array], tallies: dict[str, Tally]) -> boo
     """Whether the last row alone is labelled as a total, or most of its numbers are their columns' sums."""
     for cells in last.values():
         labelled = pc.match_substring_regex(cells[-1000:], _TOTAL)
-        if labelled[-1].as_py() and labelled.true_count == 1:
+        if labelled[-1].as_py() and pc.sum(labelled).as_py() == 1:
             return True
     plain = {
         name: cells for name, cells in tallies.items() if cells.numbers >= 5 and np.isfinite(cells.total)

@@ -51,6 +51,10 @@ class Tally(NamedTuple):
     total: float = 0.0
     """Their sum where all cells are plain numbers, else NaN."""
 
+    @property
+    def rows(self) -> int:
+        return self.empty + self.marked + self.words + self.booleans + self.numbers
+
     def plus(self, other: Tally) -> Tally:
         return Tally(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))  # type: ignore[arg-type]
 
@@ -133,4 +137,5 @@ def _holds(text: pa.Array, part: str) -> bool:
 
 
 def _count(mask: pa.Array) -> int:
-    return mask.true_count
+    # Not mask.true_count, which can crash pyarrow 12.
+    return pc.sum(mask).as_py() or 0

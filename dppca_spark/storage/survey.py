@@ -94,12 +94,14 @@ def _is_numeric(name: str, cells: Tally, feature: bool, wanted: Wanted) -> bool:
     stops nothing, so there the other cells must be empty, which is null in either reading.
     """
     values = cells.numbers + cells.booleans
+    if feature and not cells.rows:
+        raise InputError("The table has a header but no rows.")
     if _nearly_none(values, cells.words, wanted.by_unit):
         return False
     strict = wanted.by_unit and not feature
     if values >= 2 and _nearly_none(cells.words + strict * cells.marked, values, strict):
         return True
-    if values + cells.words + cells.marked + cells.empty < 2:
+    if cells.rows < 2:
         raise InputError("The table has fewer than two rows.")
     problem = "both numbers and other text" if cells.words or values >= 2 else "hardly any values"
     if not feature:
@@ -111,7 +113,7 @@ def _is_numeric(name: str, cells: Tally, feature: bool, wanted: Wanted) -> bool:
 
 
 def _number_or_boolean(name: str, cells: Tally, wanted: Wanted) -> str:
-    """A stray "true" among numbers is a word. One cell can tip this only where no other cell is either kind."""
+    """A stray "true" among numbers is a word. One cell tips this only if no other is of either kind."""
     if _nearly_none(cells.booleans, cells.numbers, wanted.by_unit):
         return "number"
     if _nearly_none(cells.numbers, cells.booleans, wanted.by_unit):
