@@ -23,7 +23,7 @@ _NOT_CSV = {
     rb"ORC[\x00-\x1f]": "ORC. Pass --format orc",
     rb"Obj\x01": "Avro. Pass --format avro",
     rb"PAR1[\x00-\x1f]": "Parquet. Pick one kind of file with a glob like *.csv",
-    rb"[^\r\n]{0,40}[\x00\x02-\x08]": "neither CSV nor Parquet. Name its kind with --format or its --encoding",
+    rb"[^\r\n]{0,40}[\x00\x02-\x08]": "neither CSV nor Parquet. Name its --format or its --encoding",
 }
 _WIDE_ENCODINGS = {
     rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32",

@@ -50,7 +50,7 @@ def filtered(frame: DataFrame, where: str) -> DataFrame:
     def analysed() -> DataFrame:
         try:
             kept = frame.where(where)
-            _ = kept.schema  # Spark Connect analyses only when asked.
+            _ = kept.select("*").schema  # Spark Connect analyses only when it does not know the schema.
             return kept
         except (AnalysisException, ParseException) as error:
             # Analysis reads no rows, so its message holds none.

@@ -32,7 +32,7 @@ def write_in_place(frame: DataFrame, output: str, overwrite: bool) -> None:
             if name != output and frame.sparkSession.catalog.tableExists(name) and not overwrite:
                 raise exists
             frame.write.format("noop").mode("overwrite").save()
-            writer = frame.write.mode("overwrite" if overwrite else "errorifexists")
+            writer = frame.write.mode("overwrite" if overwrite else "error")
             return writer.parquet(output) if name == output else writer.saveAsTable(name)
         except (AnalysisException, ParseException) as error:
             # Analysis reads no rows, so its message holds none.
