@@ -1,0 +1,242 @@
+"""Plots from a release alone, so they cost no budget. Each is a matplotlib Figure that pyplot does not hold."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dppca_spark.errors import OptionError
+from dppca_spark.postprocess.eigen import noise_floor
+from dppca_spark.report.layers import Layer, layers_of, picture
+from dppca_spark.report.markup import omissions
+from dppca_spark.report.sheet import (
+    ACCENT,
+    ALERT,
+    FAINT,
+    INK,
+    LINE,
+    MUTED,
+    WIDTH,
+    Sheet,
+    fitted,
+    number,
+    styled,
+    text_width,
+)
+from dppca_spark.report.summary import leading_columns
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from dppca_spark.release import Release
+
+_MOST_DIRECTIONS, _MOST_BAR_PANELS, _MOST_COLUMNS, _MOST_ARROWS = 60, 3, 20, 10
+_LEFT, _RIGHT = 62.0, 22.0
+_INNER = WIDTH - _LEFT - _RIGHT
+
+
+@styled()
+def scree(release: Release) -> Figure:
+    """The variance by direction where the release tells it, and Kendall's eigenvalues with the noise floor."""
+    p, k = len(release.columns), release.k
+    shown = min(p, max(20, k + 5), _MOST_DIRECTIONS)
+    panels: dict[str, np.ndarray] = {}
+    if release.variance_shares is not None:
+        kind = "Share" if release.method == "covariance" else "Estimated share"
+        panels[f"{kind} of the variance (%)"] = 100 * release.variance_shares
+    elif release.scree:
+        panels["Variance along each released direction"] = np.array(release.scree["variances"])
+    if release.method != "covariance":
+        panels["Eigenvalues of Kendall's matrix (not variances)"] = release.eigenvalues
+    elif not panels:
+        panels["Variance along each direction"] = release.eigenvalues
+
+    pitch = 300 / len(panels)
+    sheet = Sheet(334)
+    for place, (title, values) in enumerate(panels.items()):
+        values = values[:shown]
+        sheet.write(_LEFT, place * pitch + 10, title, fontweight="bold")
+        axes = sheet.axes(_LEFT, place * pitch + 26, _INNER, pitch - 32 - 12 * (len(panels) - 1 - place))
+        colours = [ACCENT if index < k else FAINT for index in range(len(values))]
+        axes.bar(np.arange(len(values)) + 1, values, 0.72, color=colours)
+        axes.set(xlim=(min(0.3, shown - 2.7), max(shown + 0.7, 3.7)), xticks=_counting_ticks(shown))
+        axes.grid(axis="y")
+    axes.set_xlabel("direction" if shown == p else f"direction (the first {shown} of {p:,})")
+    if release.sigma is not None:
+        floor = noise_floor(release.sigma, p)
+        axes.axhspan(0, floor, color=ALERT, alpha=0.1, linewidth=0)
+        line = axes.axhline(floor, color=ALERT, linewidth=1.1, linestyle="--")
+        axes.set_ylim(top=1.25 * max(floor, release.eigenvalues[0]))
+        axes.legend([line], [f"noise floor, {number(floor)}"], loc="upper right", frameon=False, borderpad=0)
+    return sheet.figure
+
+
+@styled()
+def loadings(release: Release) -> Figure:
+    """The heaviest columns' loadings, by name: bars for up to three directions, and a heat map for more."""
+    columns = leading_columns(release, _MOST_COLUMNS)
+    values = release.directions[columns, :_MOST_DIRECTIONS]
+    names = [_column_label(release, column, 135) for column in columns]
+    left, reach = max(map(text_width, names)) + 14, float(np.abs(values).max()) or 1.0
+    pitch = float(np.clip(270 / len(columns), LINE, 28))
+    top, height, width = 24, pitch * len(columns), WIDTH - left - 8
+    note = omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS)
+    sheet = Sheet(top + height + (42 if note or release.k > _MOST_BAR_PANELS else 26))
+    for row, name in enumerate(names):
+        sheet.write(left - 8, top + (row + 0.5) * pitch, name, ha="right")
+    if note:
+        sheet.write(WIDTH / 2, sheet.height - 8, note, ha="center", color=MUTED, fontsize=8)
+
+    if release.k > _MOST_BAR_PANELS:
+        shown = values.shape[1]
+        axes = sheet.axes(left, top, width, height)
+        extent = (0.5, shown + 0.5, 0, 1)
+        axes.imshow(
+            values, "PuOr", vmin=-reach, vmax=reach, extent=extent, aspect="auto", interpolation="none"
+        )
+        axes.set(xticks=_counting_ticks(shown), yticks=[])
+        sheet.write(left, 10, "By direction", fontweight="bold")
+        sheet.write(WIDTH - 66, 10, f"■ {number(-round(reach, 2))}", ha="right", color="#7f3b08")
+        sheet.write(WIDTH - 8, 10, f"■ +{number(round(reach, 2))}", ha="right", color="#2d004b")
+        return sheet.figure
+    tick = max((step for step in (0.02, 0.05, 0.1, 0.2, 0.3, 0.5) if step <= 0.8 * reach), default=0.01)
+    for index, direction in enumerate(values.T):
+        start, each = left + index * width / release.k, width / release.k - 8
+        sheet.write(start + each / 2, 10, f"pc{index + 1}", ha="center", fontweight="bold")
+        axes = sheet.axes(start, top, each, height)
+        axes.barh(range(len(columns)), direction, 0.68, color=[ACCENT if v > 0 else ALERT for v in direction])
+        axes.axvline(0, color=MUTED, linewidth=0.7)
+        limit = max(1.08 * reach, 1.25 * tick)
+        ticks = [-tick, 0, tick] if each * tick / limit > 50 else [-tick, tick]
+        axes.set(xticks=ticks, yticks=[], xlim=(-limit, limit), ylim=(len(columns) - 0.5, -0.5))
+        axes.set_facecolor("#f5f7fa")
+        axes.spines[:].set_visible(False)
+    return sheet.figure
+
+
+@styled()
+def histogram(release: Release) -> Figure:
+    """The counts over the first two scores, and below them each group's own."""
+    if release.histogram is None:
+        raise OptionError("This release has no histogram to plot. Fit with histogram=True.")
+    x, y = release.histogram["x_edges"], release.histogram["y_edges"]
+    extent, layers, unit = (x[0], x[-1], y[0], y[-1]), layers_of(release.histogram), _counted(release)
+    apart = layers if release.histogram.get("groups") else []
+    across = int(np.clip(len(apart), 3, 5))
+    height = 216 if apart else _INNER
+    sheet = Sheet(height + 64 + 80 * math.ceil(len(apart) / across))
+    axes = sheet.axes(_LEFT, 24, _INNER, height)
+    _paint(axes, layers, extent)
+    axes.set(xlabel=_axis_name(release, 0), ylabel=_axis_name(release, 1))
+    peak = np.sum([layer.counts for layer in layers], axis=0).max()
+    about = "about " if release.privacy else ""
+    key = f"darkest cell: {about}{number(round(peak))} {unit}" if peak else "every count is zero"
+    sheet.write(WIDTH - _RIGHT, 10, key, ha="right", color=MUTED, fontsize=8)
+
+    pitch = (WIDTH - 8) / across
+    for place, layer in enumerate(apart):
+        left, top = 8 + place % across * pitch, height + 70 + place // across * 80
+        small = sheet.axes(left, top, pitch - 8, 42)
+        _paint(small, [layer], extent)
+        small.set(xticks=[], yticks=[])
+        small.spines["bottom"].set(color=layer.colour, linewidth=3)
+        middle = left + pitch / 2 - 4
+        sheet.write(middle, top + 52, fitted(layer.label, pitch - 6), ha="center")
+        sheet.write(middle, top + 65, number(round(layer.counts.sum())), ha="center", color=MUTED, fontsize=8)
+    return sheet.figure
+
+
+@styled()
+def biplot(release: Release) -> Figure:
+    """Each column's loadings on the first two directions, over the histogram if there is one."""
+    plane = np.zeros((len(release.columns), 2))
+    plane[:, : min(release.k, 2)] = release.directions[:, :2]
+    lengths = np.hypot(*plane.T)
+    order = np.argsort(-lengths, kind="stable")
+    named = [column for column in order[:_MOST_ARROWS] if lengths[column] > 1e-9]
+    reach = 1.3 * (float(np.abs(plane).max()) or 1.0)
+
+    sheet = Sheet(_INNER + 64)
+    axes = sheet.axes(_LEFT, 24, _INNER, _INNER)
+    notes = [f"dots: the other {len(plane) - len(named):,} of {len(plane):,} columns"] * (
+        len(named) < len(plane)
+    )
+    if release.histogram:
+        sides = np.array([np.ptp(release.histogram[edges]) for edges in ("x_edges", "y_edges")])
+        sides = sides / sides.max()
+        if sides.min() < 1 / 4:
+            sides = np.ones(2)
+            notes.append("scores stretched to fit")
+        wide, high = reach * sides
+        _paint(axes, layers_of(release.histogram), (-wide, wide, -high, high), strength=0.5)
+    sheet.write(WIDTH - _RIGHT, 10, "; ".join(notes), ha="right", color=MUTED, fontsize=8)
+    axes.set(xlim=(-reach, reach), ylim=(-reach, reach), xlabel=f"loading on {_axis_name(release, 0)}")
+    axes.spines[:].set_visible(True)
+    if release.k > 1:
+        axes.set_ylabel(f"loading on {_axis_name(release, 1)}")
+    else:
+        axes.set(yticks=[], ylabel="one direction only")
+    for draw_line in (axes.axhline, axes.axvline):
+        draw_line(0, color=FAINT, linewidth=0.7, zorder=1)
+    axes.plot(*plane[order[len(named) :]].T, "o", color=MUTED, markersize=2.5, markeredgewidth=0, alpha=0.6)
+
+    points = _INNER / (2 * reach)
+    names = [fitted(release.columns[column], 105) for column in named]
+    tips, halves = plane[named] * points, [np.array([text_width(name) + 5, LINE]) / 2 for name in names]
+    arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.9, "shrinkA": 0, "shrinkB": 0}
+    for name, tip, half, spot in zip(names, tips, halves, _label_spots(tips, halves), strict=True):
+        axes.annotate("", tuple(tip / points), (0, 0), arrowprops=arrow)
+        axes.text(spot[0] / points, (spot[1] - 3) / points, name, ha="center", parse_math=False)
+        nearest = np.clip(tip, spot - half, spot + half)
+        if np.hypot(*(nearest - tip)) > 5:
+            axes.plot(*np.array([tip, nearest]).T / points, color=MUTED, linewidth=0.6, linestyle=":")
+    return sheet.figure
+
+
+def _label_spots(tips: np.ndarray, halves: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For each label in turn, the free place nearest to just beyond its arrow. In points from the origin."""
+    steps = np.arange(-_INNER / 2, _INNER / 2, 3.0)
+    grid = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    shafts = np.linspace(0, 1, 20)[:, None, None] * tips
+    spots: list[np.ndarray] = []
+    for tip, half in zip(tips, halves, strict=True):
+        free = grid[(np.abs(grid) + half < _INNER / 2).all(axis=1)]
+        for spot, other in zip(spots, halves, strict=False):
+            free = free[(np.abs(free - spot) >= half + other).any(axis=1)]
+        covers = np.zeros(len(free), dtype=bool)
+        for x, y in shafts.reshape(-1, 2):
+            covers |= (np.abs(free[:, 0] - x) < half[0]) & (np.abs(free[:, 1] - y) < half[1])
+        gap = np.hypot(*np.maximum(np.abs(free - tip) - half, 0).T)
+        beyond = tip + half * tip / np.hypot(*tip)
+        spots.append(free[np.argmin(gap + 0.3 * np.hypot(*(free - beyond).T) + 100 * covers)])
+    return spots
+
+
+def _paint(
+    axes: Axes, layers: Sequence[Layer], extent: tuple[float, float, float, float], strength: float = 1.0
+) -> None:
+    axes.imshow(picture(layers, strength), extent=extent, origin="lower", aspect="auto", interpolation="none")
+    axes.spines[:].set_visible(True)
+
+
+def _counting_ticks(last: int) -> list[int]:
+    step = 1 if last <= 10 else 5 if last <= 30 else 10
+    return sorted({1, *range(step, last + 1, step)})
+
+
+def _axis_name(release: Release, index: int) -> str:
+    shares = release.variance_shares
+    return f"pc{index + 1}" + ("" if shares is None else f" ({shares[index]:.0%} of the variance)")
+
+
+def _column_label(release: Release, column: int, room: float) -> str:
+    mark = " (left out)" if release.scale is not None and release.scale[column] == 0 else ""
+    return fitted(release.columns[column], room - text_width(mark)) + mark
+
+
+def _counted(release: Release) -> str:
+    return "units" if release.privacy and release.privacy["privacy_unit"] else "rows"
