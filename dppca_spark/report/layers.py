@@ -37,13 +37,22 @@ def layers_of(histogram: Mapping[str, Any]) -> list[Layer]:
     return [Layer(label, groups[label], colours[place]) for place, label in enumerate(named)] + pooled
 
 
+def full_count(layers: Sequence[Layer]) -> float:
+    """The count from which a cell has its full colour.
+
+    Such cells hold three tenths of the rows. At the largest count, one tight cluster would bleach the others.
+    """
+    cells = np.sort(np.sum([layer.counts for layer in layers], axis=0), axis=None)
+    running = np.cumsum(cells)
+    return float(cells[np.searchsorted(running, 0.7 * running[-1])])
+
+
 def picture(layers: Sequence[Layer], strength: float = 1.0) -> np.ndarray:
     """RGB pixels by y, then x. A cell leans to its largest group's colour, and darkens with its count."""
     counts = np.array([layer.counts.T for layer in layers])
-    counts = counts / (counts.max() or 1.0)
+    counts = counts / (full_count(layers) or 1.0)
     colours = np.array([list(bytes.fromhex(layer.colour[1:])) for layer in layers]) / 255
     weights, total = counts**2, counts.sum(axis=0)
     hue = np.einsum("gyx,gc->yxc", weights, colours) / np.maximum(weights.sum(axis=0), 1e-300)[..., None]
-    # A power below 1 shows thin clusters. A square root would also bring out the noise in empty cells.
-    depth = strength * (total / (total.max() or 1.0))[..., None] ** 0.7
+    depth = strength * np.minimum(total, 1)[..., None] ** 0.85
     return np.clip(1 - depth * (1 - hue), 0, 1)

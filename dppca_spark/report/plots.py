@@ -10,7 +10,7 @@ import numpy as np
 
 from dppca_spark.errors import OptionError
 from dppca_spark.postprocess.eigen import noise_floor
-from dppca_spark.report.layers import Layer, layers_of, picture
+from dppca_spark.report.layers import Layer, full_count, layers_of, picture
 from dppca_spark.report.markup import omissions
 from dppca_spark.report.sheet import (
     ACCENT,
@@ -70,7 +70,8 @@ def scree(release: Release) -> Figure:
         floor = noise_floor(release.sigma, p)
         axes.axhspan(0, floor, color=ALERT, alpha=0.1, linewidth=0)
         line = axes.axhline(floor, color=ALERT, linewidth=1.1, linestyle="--")
-        axes.set_ylim(top=1.25 * max(floor, release.eigenvalues[0]))
+        low, high = axes.get_ylim()
+        axes.set_ylim(low, high + 0.22 * (high - low))  # Room for the legend.
         axes.legend([line], [f"noise floor, {number(floor)}"], loc="upper right", frameon=False, borderpad=0)
     return sheet.figure
 
@@ -85,7 +86,7 @@ def loadings(release: Release) -> Figure:
     pitch = float(np.clip(270 / len(columns), LINE, 28))
     top, height, width = 24, pitch * len(columns), WIDTH - left - 8
     note = omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS)
-    sheet = Sheet(top + height + (42 if note or release.k > _MOST_BAR_PANELS else 26))
+    sheet = Sheet(top + height + (42 if note else 26))
     for row, name in enumerate(names):
         sheet.write(left - 8, top + (row + 0.5) * pitch, name, ha="right")
     if note:
@@ -103,7 +104,8 @@ def loadings(release: Release) -> Figure:
         sheet.write(WIDTH - 66, 10, f"■ {number(-round(reach, 2))}", ha="right", color="#7f3b08")
         sheet.write(WIDTH - 8, 10, f"■ +{number(round(reach, 2))}", ha="right", color="#2d004b")
         return sheet.figure
-    tick = max((step for step in (0.02, 0.05, 0.1, 0.2, 0.3, 0.5) if step <= 0.8 * reach), default=0.01)
+    steps = (0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
+    tick = max((step for step in steps if step <= 0.8 * reach), default=0.01)
     for index, direction in enumerate(values.T):
         start, each = left + index * width / release.k, width / release.k - 8
         sheet.write(start + each / 2, 10, f"pc{index + 1}", ha="center", fontweight="bold")
@@ -132,9 +134,8 @@ def histogram(release: Release) -> Figure:
     axes = sheet.axes(_LEFT, 24, _INNER, height)
     _paint(axes, layers, extent)
     axes.set(xlabel=_axis_name(release, 0), ylabel=_axis_name(release, 1))
-    peak = np.sum([layer.counts for layer in layers], axis=0).max()
-    about = "about " if release.privacy else ""
-    key = f"darkest cell: {about}{number(round(peak))} {unit}" if peak else "every count is zero"
+    full = math.ceil(full_count(layers))
+    key = f"full colour: {number(full)} or more {unit} a cell" if full else "every count is zero"
     sheet.write(WIDTH - _RIGHT, 10, key, ha="right", color=MUTED, fontsize=8)
 
     pitch = (WIDTH - 8) / across
@@ -172,7 +173,7 @@ def biplot(release: Release) -> Figure:
             sides = np.ones(2)
             notes.append("scores stretched to fit")
         wide, high = reach * sides
-        _paint(axes, layers_of(release.histogram), (-wide, wide, -high, high), strength=0.5)
+        _paint(axes, layers_of(release.histogram), (-wide, wide, -high, high), strength=0.45)
     sheet.write(WIDTH - _RIGHT, 10, "; ".join(notes), ha="right", color=MUTED, fontsize=8)
     axes.set(xlim=(-reach, reach), ylim=(-reach, reach), xlabel=f"loading on {_axis_name(release, 0)}")
     axes.spines[:].set_visible(True)
@@ -185,7 +186,7 @@ def biplot(release: Release) -> Figure:
     axes.plot(*plane[order[len(named) :]].T, "o", color=MUTED, markersize=2.5, markeredgewidth=0, alpha=0.6)
 
     points = _INNER / (2 * reach)
-    names = [fitted(release.columns[column], 105) for column in named]
+    names = [fitted(release.columns[column], 135) for column in named]
     tips, halves = plane[named] * points, [np.array([text_width(name) + 5, LINE]) / 2 for name in names]
     arrow = {"arrowstyle": "-|>", "color": INK, "linewidth": 0.9, "shrinkA": 0, "shrinkB": 0}
     for name, tip, half, spot in zip(names, tips, halves, _label_spots(tips, halves), strict=True):
@@ -230,7 +231,7 @@ def _counting_ticks(last: int) -> list[int]:
 
 def _axis_name(release: Release, index: int) -> str:
     shares = release.variance_shares
-    return f"pc{index + 1}" + ("" if shares is None else f" ({shares[index]:.0%} of the variance)")
+    return f"pc{index + 1}" + ("" if shares is None else f" ({shares[index]:.1%} of the variance)")
 
 
 def _column_label(release: Release, column: int, room: float) -> str:

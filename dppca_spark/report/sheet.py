@@ -9,7 +9,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from dppca_spark.errors import DPPCAError
@@ -17,6 +17,7 @@ from dppca_spark.report.markup import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 WIDTH, FONT_SIZE, LINE = 380.0, 9.0, 14.0
 INK, MUTED, FAINT, ACCENT, ALERT = "#1c2430", "#5b6675", "#c9d0da", "#1f66ad", "#c2500f"
@@ -58,16 +59,16 @@ class Sheet:
 
         self.height, self.figure = height, Figure(figsize=(WIDTH / 72, height / 72), dpi=130)
 
-    def axes(self, left: float, top: float, width: float, height: float, ticks: int = 5) -> Axes:
-        from matplotlib.ticker import MaxNLocator
+    def axes(self, left: float, top: float, width: float, height: float) -> Axes:
+        from matplotlib.ticker import FuncFormatter, MaxNLocator
 
         bottom = 1 - (top + height) / self.height
         axes = self.figure.add_axes((left / WIDTH, bottom, width / WIDTH, height / self.height))
         axes.tick_params(length=0, pad=4, labelsize=FONT_SIZE - 1, labelcolor=MUTED)
         axes.tick_params(axis="x", pad=8)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
-            axis.set_major_formatter(lambda value, _: number(value))
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(FuncFormatter(partial(_tick, axis)))
         return axes
 
     def write(self, x: float, y: float, words: str, **style: Any) -> None:
@@ -77,6 +78,12 @@ class Sheet:
 
 def number(value: float) -> str:
     return (f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value + 0.0:.3g}").replace("-", "−")
+
+
+def _tick(axis: Axis, value: float, _: int) -> str:
+    """Rounding can leave the tick for 0 at 5e-17."""
+    low, high = axis.get_view_interval()
+    return number(value if abs(value) > 1e-9 * abs(high - low) else 0)
 
 
 def fitted(name: str, room: float) -> str:

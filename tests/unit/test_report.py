@@ -153,6 +153,14 @@ def test_histogram_keeps_empty_groups_and_pools_the_smallest_of_many():
     assert {"91 others", "2,730"} <= set(words(plots.histogram(case("100 groups"))))
 
 
+def test_histogram_of_nothing_but_zeros_says_so():
+    zeros = [[0, 0], [0, 0]]
+    empty = {"x_edges": [-0.3, 0, 0.1], "y_edges": [0, 1, 2], "counts": zeros, "groups": {"a": zeros}}
+    shown = words(plots.histogram(dataclasses.replace(case("plain"), histogram=empty)))
+    assert "every count is zero" in shown
+    assert not any("e−1" in label for label in shown)
+
+
 def test_histogram_plot_without_a_histogram_is_refused():
     with pytest.raises(dp.OptionError, match="histogram=True"):
         plots.histogram(case("plain"))

@@ -110,9 +110,10 @@ def test_report_of_gau_has_four_plots_and_no_overlapping_labels(visit, gau):
 def test_each_cluster_shows_in_a_colour_of_its_own_where_its_rows_are(visit, gau):
     shot = visit(gau / "report.html").locator("#histogram image").first.screenshot()
     pixels = np.asarray(Image.open(io.BytesIO(shot)).convert("RGB"), dtype=float)[::-1]
-    inks = []
-    for counts in json.loads((gau / "release.json").read_text())["histogram"]["groups"].values():
-        x, y = (np.array(np.unravel_index(np.argmax(counts), np.shape(counts))) + 0.5) / len(counts)
+    inks, histogram = [], json.loads((gau / "release.json").read_text())["histogram"]
+    for counts in histogram["groups"].values():
+        lead = 2 * np.array(counts) - histogram["counts"]
+        x, y = (np.array(np.unravel_index(lead.argmax(), lead.shape)) + 0.5) / len(lead)
         inks.append(255 - pixels[int(y * pixels.shape[0]), int(x * pixels.shape[1])])
     hues = [ink / np.linalg.norm(ink) for ink in inks]
     assert min(ink.max() for ink in inks) > 40
