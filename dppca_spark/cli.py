@@ -6,7 +6,6 @@ import importlib.util
 import io
 import json
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -58,8 +57,8 @@ def _fit(given: Given) -> None:
         Reading(**_only(given, READING_KEYS)),
         given["output"],
     )
-    for name, path in (("input", given["input"]), ("ledger", options.ledger)):
-        _refuse_same(output, path, name)
+    _refuse_same(output, given["input"], "input")
+    _refuse_same(output, options.ledger, "ledger", ("", ".releases"))
     run = Run(options, reading.where)
     release = run.stored()
     if release is None:
@@ -134,9 +133,9 @@ def _only(given: Given, keys: Sequence[str]) -> Given:
     return {key: given[key] for key in keys if key in given}
 
 
-def _refuse_same(output: str, other: str | None, name: str) -> None:
-    if other is not None and os.path.realpath(output) == os.path.realpath(other):
-        raise OptionError(f"--output is the {name} itself. Choose another path.")
+def _refuse_same(output: str, other: str | None, name: str, suffixes: Sequence[str] = ("",)) -> None:
+    if other and files.canonical(output).startswith(tuple(files.canonical(other + end) for end in suffixes)):
+        raise OptionError(f"--output would change the {name}. Choose another path.")
 
 
 def _engine(given: Given) -> str:

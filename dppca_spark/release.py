@@ -11,7 +11,7 @@ import numpy as np
 
 from dppca_spark.errors import OptionError
 from dppca_spark.postprocess.histogram import draw_points
-from dppca_spark.report import summary
+from dppca_spark.report import notebook, summary
 from dppca_spark.scoring import transform
 from dppca_spark.storage import files, release_format
 
@@ -100,6 +100,17 @@ class Release:
         """The noise on the matrix's diagonal, if the release is private."""
         steps = self.privacy["steps"] if self.privacy else []
         return next((step["sigma"] for step in steps if step["name"] == "directions"), None)
+
+    def plot(self, kind: str = "loadings") -> Any:
+        """A matplotlib figure: `scree`, `loadings`, `histogram` or `biplot`. Needs the `plot` extra."""
+        from dppca_spark.report import plots
+
+        if kind not in (kinds := ("scree", "loadings", "histogram", "biplot")):
+            raise OptionError(f"kind must be one of {', '.join(kinds)}, not {kind!r}.")
+        return getattr(plots, kind)(self)
+
+    def _repr_html_(self) -> str:
+        return notebook.table(self)
 
     def __repr__(self) -> str:
         return "\n".join([summary.describe(self), *(f"Warning: {warning}" for warning in self.warnings)])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from dppca_spark.engines.batches import to_rows
+from dppca_spark.engines.batches import VECTOR_FIELDS, to_rows
 from dppca_spark.engines.layout import Fields, Layout, Selection, require_columns
 from dppca_spark.engines.local import fields_of
 from dppca_spark.errors import DPPCAWarning, InputError, OptionError
@@ -85,9 +85,9 @@ def scorer_of(release: Release, on_invalid: str | None, read: dict[str, int | No
     return Scorer(layout, release.center, release.scale, release.directions)
 
 
-def score_frame(scorer: Scorer, frame: Any, names: Sequence[str], packed: bool = False) -> Any:
-    """A Spark DataFrame with one more column for each name, or with one array column if packed."""
-    from pyspark.sql.types import ArrayType, DoubleType, StructField, StructType
+def score_frame(scorer: Scorer, frame: Any, names: Sequence[str], vector_type: Any = None) -> Any:
+    """A Spark DataFrame with one more column for each score, or with one column of ML vectors."""
+    from pyspark.sql.types import DoubleType, StructField, StructType
 
     from dppca_spark.engines.spark_calls import map_arrow
     from dppca_spark.engines.spark_columns import Columns
@@ -95,13 +95,14 @@ def score_frame(scorer: Scorer, frame: Any, names: Sequence[str], packed: bool =
     table = Columns(frame)
     scorer.check(table.fields, names)
     features, widths = table.features(scorer.layout)
-    added = [StructField(name, ArrayType(DoubleType()) if packed else DoubleType()) for name in names]
-    kept = len(table.fields)
+    kept, packed = len(table.fields), vector_type is not None
+    size = {"ml_attr": {"num_attrs": scorer.directions.shape[1]}} if packed else None
+    added = [StructField(name, vector_type if packed else DoubleType(), True, size) for name in names]
 
     def score(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             scores = scorer(batch.columns[kept:], widths)
-            new = [_lists(scores)] if packed else _arrays(scores)
+            new = [_vectors(scores)] if packed else _arrays(scores)
             yield pa.RecordBatch.from_arrays([*batch.columns[:kept], *new], names=aliases)
 
     aliases = [f"c{index}" for index in range(kept + len(names))]
@@ -133,9 +134,18 @@ def _arrays(scores: np.ndarray) -> list[pa.Array]:
     return [pa.array(column, from_pandas=True) for column in scores.T.copy()]
 
 
-def _lists(scores: np.ndarray) -> pa.Array:
-    skipped = np.isnan(scores[:, 0])
-    offsets = np.append(0, np.cumsum(~skipped) * scores.shape[1]).astype(np.int32)
-    return pa.ListArray.from_arrays(
-        pa.array(offsets, mask=np.append(skipped, False)), scores[~skipped].ravel()
-    )
+def _vectors(scores: np.ndarray) -> pa.Array:
+    """Dense ML vectors as Spark stores them."""
+    count, k = scores.shape
+    offsets = np.arange(count + 1, dtype=np.int32) * k
+    whole = pa.int32()
+    parts = [
+        pa.array(np.ones(count, dtype=np.int8)),
+        pa.nulls(count, whole),
+        pa.nulls(count, pa.list_(whole)),
+        pa.ListArray.from_arrays(offsets, scores.ravel()),
+    ]
+    fields = [
+        pa.field(name, part.type, name != "type") for name, part in zip(VECTOR_FIELDS, parts, strict=True)
+    ]
+    return pa.StructArray.from_arrays(parts, fields=fields, mask=pa.array(np.isnan(scores[:, 0])))

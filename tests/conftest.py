@@ -1,12 +1,15 @@
-import logging
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import needed
+from tests.spark.servers import connect_server
+from tests.support import needed, parquet_frame
 
 settings.register_profile(
     "seeded",
@@ -30,19 +33,62 @@ def shared():
     return folder
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--connect", action="store_true", help="run the Spark tests against a Spark Connect server"
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("connect") and not item.config.getoption("--connect"):
+        pytest.skip("needs --connect")
+
+
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
+def spark(request, tmp_path_factory):
     from pyspark.sql import SparkSession
 
-    session = (
-        SparkSession.builder.master("local[2]")
-        .config("spark.ui.enabled", "false")
-        .config("spark.ui.showConsoleProgress", "false")
-        .config("spark.sql.shuffle.partitions", "4")
-        .config("spark.sql.warehouse.dir", str(tmp_path_factory.mktemp("warehouse")))
-        .getOrCreate()
-    )
-    session.sparkContext.setLogLevel("OFF")
-    logging.getLogger("py4j").setLevel(logging.ERROR)
-    yield session
-    session.stop()
+    folder = tmp_path_factory.mktemp("spark")
+    conf = {
+        "spark.master": "local[2]",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.shuffle.partitions": "4",
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+    }
+    with ExitStack() as stack:
+        if request.config.getoption("--connect"):
+            session = SparkSession.builder.remote(
+                stack.enter_context(connect_server(folder, conf))
+            ).getOrCreate()
+        else:
+            session = SparkSession.builder.config(map=conf).getOrCreate()
+            session.sparkContext.setLogLevel("OFF")
+        stack.callback(session.stop)
+        yield session
+
+
+@pytest.fixture(params=["local", "spark"])
+def on_engine(request):
+    """Turns a pandas frame or a 2-D array into a table that runs on one engine or the other."""
+
+    def convert(table, partitions=2):
+        if isinstance(table, np.ndarray):
+            table = pd.DataFrame(table, columns=[f"x{index + 1}" for index in range(table.shape[1])])
+        if request.param == "local":
+            return table
+        folder = request.getfixturevalue("tmp_path_factory").mktemp("table")
+        return parquet_frame(request.getfixturevalue("spark"), table, folder, partitions)
+
+    convert.name = request.param
+    return convert
+
+
+@pytest.fixture(scope="session")
+def gau(shared):
+    return pd.read_csv(shared / "data" / "gau.csv", float_precision="round_trip")
+
+
+@pytest.fixture(scope="session")
+def adult(shared):
+    return pd.read_csv(shared / "data" / "adult.csv")

@@ -3,6 +3,8 @@
 import os
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 
@@ -53,3 +55,11 @@ def spiked(n, p, seed=0, freedom=None):
     random = np.random.default_rng(seed)
     rows = random.normal(size=(n, p)) * np.r_[3.0, 2.0, np.ones(p - 2)]
     return rows if freedom is None else rows / np.sqrt(random.chisquare(freedom, (n, 1)) / freedom)
+
+
+def parquet_frame(spark, table, folder, files=2):
+    """A DataFrame over real files that hold a pandas frame's rows, in order."""
+    table = pa.Table.from_pandas(table, preserve_index=False)
+    for number, rows in enumerate(np.array_split(np.arange(len(table)), files)):
+        pq.write_table(table.take(rows), folder / f"{number}.parquet")
+    return spark.read.parquet(str(folder))

@@ -1,4 +1,4 @@
-"""What a pass costs and how many tasks it gets, from the rows, the width and the cores. None of it affects the guarantee."""
+"""What a pass costs, and how many tasks it gets. None of it affects the guarantee."""
 
 from __future__ import annotations
 

@@ -54,6 +54,13 @@ def locate(path: Location) -> tuple[fs.FileSystem, str]:
         return store, f"{host}/{key}".rstrip("/")
 
 
+def canonical(path: Location) -> str:
+    """One spelling for a place, ending in a slash, so that what lies inside it starts with the same text."""
+    text, scheme = os.fspath(path), scheme_of(path)
+    place = os.path.realpath(_local(text)) if scheme == "file" else f"{scheme}:{text.partition(':')[2]}"
+    return place.rstrip("/") + "/"
+
+
 def exists(path: Location) -> bool:
     """Whether a file or folder is there."""
     store, inner = locate(path)

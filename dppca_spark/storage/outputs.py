@@ -15,7 +15,7 @@ from pyarrow import fs
 
 from dppca_spark.errors import InputError, OptionError
 from dppca_spark.storage.csv_writing import csv_bytes
-from dppca_spark.storage.files import check_writable, copy_access, locate, refusing
+from dppca_spark.storage.files import canonical, check_writable, copy_access, locate, refusing
 from dppca_spark.storage.listing import list_files, openable, scheme
 from dppca_spark.storage.parquet_table import ParquetTable
 from dppca_spark.storage.reading import Wanted
@@ -97,23 +97,18 @@ def _check_place(output: str, overwrite: bool) -> None:
 def _overlaps(output: str, source: str) -> bool:
     if output.startswith("table:") or source.startswith("table:"):
         return output.replace("`", "").lower() == source.replace("`", "").lower()
-    target, origin = _canonical(output), _canonical(source)
+    target, origin = canonical(output), canonical(source)
     if target.startswith(origin) or origin.startswith(target):
         return True
     if openable(source) and re.search(r"[*?\[]", source):
         with suppress(InputError):
             files = [file.path for file in list_files(source).files]
             if scheme(source) == scheme(output) == "file":
-                return any(_canonical(path).startswith(target) for path in files)
+                return any(canonical(path).startswith(target) for path in files)
             return openable(output) and any(
                 f"{p}/".startswith(f"{locate(output)[1].rstrip('/')}/") for p in files
             )
     return False
-
-
-def _canonical(path: str) -> str:
-    place = os.path.realpath(locate(path)[1]) if scheme(path) == "file" else re.sub("^s3a:", "s3:", path)
-    return place.rstrip("/") + "/"
 
 
 def _write_file(table: Stream, filesystem: fs.FileSystem, path: str, as_csv: bool) -> None:

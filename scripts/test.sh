@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# Sets everything up and runs the tests. With arguments, runs pytest once with those.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/setup.sh
+
+need_java
+environment .venv -e '.[test]'
+if [ $# -gt 0 ]; then
+    exec pytest "$@"
+fi
+pytest -q
+pytest -q --connect tests/spark/test_{databricks,engine,ml,both_engines}.py -k 'not local'

@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import dppca_spark as dp
+from dppca_spark.postprocess.eigen import non_increasing
+from dppca_spark.postprocess.shares import variance_shares
+from tests.support import spiked
+
+SAMPLE = Path(__file__).parents[1] / "samples" / "release-v1.json"
+
+
+def test_a_release_of_format_1_opens_whole(tmp_path):
+    release = dp.Release.load(SAMPLE)
+    assert release.to_dict() == json.loads(SAMPLE.read_text())
+    release.save(tmp_path / "copy.json")
+    assert (tmp_path / "copy.json").read_bytes() == SAMPLE.read_bytes()
+    scored = release.transform(pd.DataFrame({"v": [[1.0, 2.0]], "age": [40]}))
+    expected = (np.array([40, 1, 2]) - release.center) / release.scale @ release.directions
+    assert np.allclose(scored[["pc1", "pc2"]], expected)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_release_saved_again_by_an_editor_opens(tmp_path, encoding):
+    (tmp_path / "r.json").write_bytes(SAMPLE.read_text().replace("\n", "\r\n").encode(encoding))
+    assert dp.Release.load(tmp_path / "r.json").to_dict() == json.loads(SAMPLE.read_text())
+
+
+@pytest.mark.parametrize("key", json.loads(SAMPLE.read_text()))
+@pytest.mark.parametrize("damage", ["text", [[float("nan")]], {"a": 1}, -1])
+def test_a_damaged_key_is_refused(key, damage):
+    if (key, damage) != ("array_lengths", {"a": 1}):
+        with pytest.raises(dp.InputError, match="damaged"):
+            dp.Release.from_dict({**json.loads(SAMPLE.read_text()), key: damage})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "not whole JSON"),
+        (SAMPLE.read_text()[:-40], "not whole JSON"),
+        ('{"format_version": 2}', "newer format 2"),
+    ],
+)
+def test_a_cut_or_newer_file_is_refused(text, message):
+    with pytest.raises(dp.InputError, match=message):
+        dp.Release.from_json(text)
+
+
+def test_repr_names_the_loadings_the_shares_and_the_guarantee():
+    text = repr(dp.Release.load(SAMPLE))
+    assert all(part in text for part in ("age", "v[1]", "variance share", "epsilon 4, delta 1e-06", "sigma"))
+    assert "NOT PRIVATE" in repr(dp.fit(spiked(9, 2), method="kendall"))
+
+
+def test_scores_come_back_in_the_kind_of_table_given():
+    rows = spiked(20, 3)
+    release = dp.fit(rows, method="covariance")
+    expected = (rows - rows.mean(axis=0)) @ release.directions
+    frame = pd.DataFrame(rows, columns=["x1", "x2", "x3"], index=range(100, 120))
+    assert np.allclose(release.transform(rows), expected) and release.transform(rows[:0]).shape == (0, 2)
+    assert np.allclose(release.transform(frame).loc[100:, ["pc1", "pc2"]], expected) and "pc1" not in frame
+    assert np.allclose(release.transform(pa.Table.from_pandas(frame))["pc2"], expected[:, 1])
+    with pytest.raises(dp.InputError, match="has 2 columns"):
+        release.transform(rows[:, :2])
+    with pytest.raises(dp.DPPCAError, match='no column "x3"'):
+        release.transform(frame[["x1", "x2"]])
+
+
+def test_scores_without_a_centre_warn_of_their_offset():
+    rows = spiked(20, 3)
+    release = dp.fit(rows, epsilon=1, delta=1e-6)
+    with pytest.warns(dp.DPPCAWarning, match="constant offset"):
+        assert np.allclose(release.transform(rows), rows @ release.directions)
+
+
+def test_signs_follow_an_earlier_release_and_its_movement_is_reported():
+    table = pd.DataFrame(spiked(500, 3), columns=list("abc"))
+    first = dp.fit(table, method="covariance")
+    assert (first.directions[[0, 1], [0, 1]] > 0).all()
+    flipped = dp.Release.from_dict({**first.to_dict(), "directions": first.directions * [-1, 1]})
+    second = dp.fit(table[list("cab")], method="covariance", align_to=flipped)
+    assert np.allclose(second.directions, flipped.directions[[2, 0, 1]]) and second.alignment["sine"] < 1e-7
+
+    line = np.outer(np.arange(5.0), [1, 0])
+    turned = dp.fit(
+        np.outer(np.arange(5.0), [3**0.5, 1]),
+        k=1,
+        method="kendall",
+        align_to=dp.fit(line, k=1, method="kendall"),
+    )
+    assert turned.alignment["degrees"] == pytest.approx(30)
+    with pytest.raises(dp.OptionError, match="not a private release"):
+        dp.fit(table, epsilon=1, delta=1e-6, align_to=first)
+    with pytest.raises(dp.OptionError, match='"c" is in only one'):
+        dp.fit(table[list("ab")], method="kendall", align_to=first)
+
+
+def test_variance_shares_undo_the_signs_flattening():
+    # In two dimensions, the eigenvalues are in the ratio of the standard deviations.
+    assert np.allclose(variance_shares(np.array([0.75, 0.25])), [0.9, 0.1], atol=1e-7)
+    assert np.allclose(variance_shares(np.array([1e4, 1.0, -0.1])), [1, 1e-8, 0], rtol=1e-4, atol=0)
+    release = dp.fit(spiked(6000, 8), method="kendall")
+    assert np.allclose(release.variance_shares[:3], np.array([9, 4, 1]) / 19, atol=0.015)
+    assert release.eigenvalues[0] < 0.4
+
+
+def test_scree_is_pooled_where_it_would_rise():
+    assert non_increasing(np.array([5.0, 1, 2, 6, 0])).tolist() == [5, 3, 3, 3, 0]
