@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 from pyspark import cloudpickle
 
+from dppca_spark.engines.tally import MOVED
 from dppca_spark.errors import DPPCAError, InputError, RunError
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ _CAUSES = {
     "PYTHON_VERSION_MISMATCH": "The executors run another Python than the driver. Set PYSPARK_PYTHON alike.",
     "MemoryError": "Spark ran out of memory. Give each core 1 GB of heap and 1 GB of memory overhead.",
     "No space left on device": "A disk is full. Free some space, or point spark.local.dir at a larger one.",
+    "indeterminate": MOVED,
     "ExecutorLostFailure": "Spark lost executors again and again. Check the cluster's memory and health.",
 }
 

@@ -12,6 +12,11 @@ import numpy as np
 
 from dppca_spark.errors import RunError
 
+MOVED = (
+    "Spark repeated a task on rows that had changed or moved, so some did not count exactly once. Run again; "
+    "if it recurs, write the table to files and read those."
+)
+
 Tally = dict[str, Any]
 """Named sums that add up across tasks."""
 
@@ -49,7 +54,4 @@ def verify(tally: Tally, rows: int | None, shuffled: bool, all_pairs: bool) -> N
     # Over all ordered pairs of different rows, the sum of h_i h_j is (sum h)^2 - sum h^2.
     count, expected = (read * (read - 1), h * h - squares) if all_pairs else (read, h)
     if shuffled and (tally.get("used", 0) != count or (tally.get("used_hash", 0) - expected) % 2**64):
-        raise RunError(
-            "Spark repeated a task on rows that had changed or moved, so some did not count exactly once. "
-            "Nothing was released. Run again; if it recurs, write the table to files and read those."
-        )
+        raise RunError(f"{MOVED} Nothing was released.")

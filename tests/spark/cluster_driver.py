@@ -103,6 +103,10 @@ def main():
     results["straggler"] = outcome(frame, sign=sign_that("straggled", lambda: time.sleep(60)))
     results["killed executor"] = outcome(frame, sign=sign_that("killed", kill_executor))
     for pairs in ("all", "groups"):
+        if pairs == "groups":
+            # Recent versions of Spark notice by themselves. Without that, it falls to our own check.
+            for switch in ("enabled", "enableFullRetryOnMismatch"):
+                spark.conf.set(f"spark.sql.shuffle.orderIndependentChecksum.{switch}", "false")
         sign = sign_that(f"killed {pairs}", kill_executor)
         results[f"reordered {pairs}"] = outcome(
             after_the_count(pairs, reordered(pairs)), sign=sign, pairs=pairs, group_size=500
