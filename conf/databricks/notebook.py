@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 import dppca_spark as dp
 from dppca_spark.ml import DPPCA
 
-spark = SparkSession.builder.getOrCreate()
+spark = SparkSession.active()
 customers = (
     spark.range(20_000)
     .selectExpr("id as customer_id", "randn(1) as activity")

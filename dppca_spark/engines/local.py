@@ -48,7 +48,7 @@ class LocalEngine:
         if work.fraction < 1:
             chosen = random.random(len(rows)) < work.fraction
             rows, labels = rows[chosen], None if labels is None else labels[chosen]
-        step = max(BLOCK, 2**20 // len(self.columns))
+        step = max(4096, 2**20 // len(self.columns))
         of_rows, of_pairs, couples = None, None, 0
         if over_rows := work.over_rows:
             parts = (slice(start, start + step) for start in range(0, len(rows), step))
@@ -62,7 +62,9 @@ class LocalEngine:
         return Sums(of_rows, of_pairs, couples)
 
     def _all_pairs(self, pairs: AllPairs) -> np.ndarray:
-        blocks = np.array_split(self._values, -(-self.rows // max(BLOCK, self.rows // 256)))
+        # Whole kernel blocks if that leaves each thread several, and never a long list of tasks.
+        size = max(2048, min(BLOCK, self.rows // (2 * self._threads)), self.rows // 256)
+        blocks = np.array_split(self._values, -(-self.rows // size))
 
         def one(i: int, j: int) -> np.ndarray:
             return pairs.within(blocks[i]) if i == j else pairs.between(blocks[i], blocks[j])

@@ -8,6 +8,8 @@ then added exactly once: about a nearer centre, or directly.
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -15,7 +17,7 @@ from dppca_spark.kernel.direct import direct_sum
 from dppca_spark.kernel.frame import Frame, aligned, robust_centre
 from dppca_spark.kernel.signs import AnySign, Sign
 
-BLOCK = 4096
+BLOCK = 8192
 _MAX_DEPTH = 8
 
 
@@ -75,12 +77,11 @@ def _products(
     a: np.ndarray, b: np.ndarray, frame: Frame, wanted: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The identity, tile by tile, and the mask of the pairs that it left out."""
-    width = a.shape[1]
+    width, marked = a.shape[1], None
     height, breadth = _tile_shape(width)
     strips = [slice(top, top + height) for top in range(0, len(a), height)]
     lefts = [frame.left(a[i]) for i in strips]
     row_sums = [np.zeros(left.shape[1]) for left in lefts]
-    marked, any_marked = np.zeros((len(a), len(b)), dtype=bool), False
     room = aligned(min(height, len(a)) * min(breadth, len(b)))
     half = np.zeros((width, width))  # of the identity; its transpose is the other half
     for start in range(0, len(b), breadth):
@@ -89,34 +90,45 @@ def _products(
         right, limit = frame.right(columns), frame.limit(columns)
         ones, highest = columns[-2], limit.max()
         pull, part = aligned(2, width + 1, len(limit))
-        pull[...] = 0.0
+        pull.fill(0.0)
         for i, left, row_sum in zip(strips, lefts, row_sums, strict=True):
-            count = None if wanted is None else np.count_nonzero(wanted[i, j])
-            if count == 0:
-                continue
-            tile = np.matmul(left.T, right, out=room[: len(row_sum) * len(limit)].reshape(-1, len(limit)))
-            if wanted is not None and count != tile.size:
+            if a is b and i.start >= j.stop:
+                break  # within one block, only the pairs i < j are wanted
+            flat = room[: len(row_sum) * len(limit)]
+            tile = _product(left.T, right, flat.reshape(-1, len(limit)))
+            if wanted is not None and not (a is b and i.stop <= j.start):
                 np.putmask(tile, ~wanted[i, j], np.inf)
-            if tile.min() < highest and (close := tile < limit).any():
+            close = tile < limit if flat[flat.argmin()] < highest else None
+            if close is not None:
                 np.putmask(tile, close, np.inf)
-                marked[i, j], any_marked = close, True
-            if (delicate := frame.to_weights(tile)) is not None:
-                marked[i, j] |= delicate
-                any_marked = True
-            pull += np.matmul(left[:-1], tile, out=part)
+            for left_out in (close, frame.to_weights(tile)):
+                if left_out is not None and left_out.any():
+                    marked = np.zeros((len(a), len(b)), dtype=bool) if marked is None else marked
+                    marked[i, j] |= left_out
+            pull += _product(left[:-1], tile, part)
             row_sum += tile.dot(ones)
         y = columns[:width]
         half += (y * (pull[width] / 2) - pull[:width]) @ y.T
     for left, row_sum in zip(lefts, row_sums, strict=True):
-        half += (left[:width] * (row_sum / 2)) @ left[:width].T
-    return half + half.T, marked if any_marked else None
+        scaled = left[:width] * np.sqrt(row_sum / 2)
+        half += scaled @ scaled.T
+    return half + half.T, marked
 
 
 def _tile_shape(width: int) -> tuple[int, int]:
-    """Tiles stay in the L2 cache. OpenBLAS also skips its packing step below a million multiplications."""
-    if width <= 60:
-        return min(10**6 // (128 * (width + 2)) // 8 * 8, 384), 128
-    return (256, 384) if width <= 200 else (1024, 1024)
+    """Tiles of narrow rows stay in the L2 cache. A breadth that is no power of two avoids cache conflicts."""
+    return (max(120, min(280, 6250 // (width + 2) // 8 * 8)), 160) if width <= 200 else (1024, 1024)
+
+
+def _product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """a @ b, in slices of under a million multiplications, which OpenBLAS does without repacking them."""
+    most = 10**6 // b.size
+    if not 12 <= most < len(a):
+        return np.matmul(a, b, out=out)
+    step = math.ceil(len(a) / math.ceil(len(a) / most))
+    for top in range(0, len(a), step):
+        np.matmul(a[top : top + step], b, out=out[top : top + step])
+    return out
 
 
 def _marked(a: np.ndarray, b: np.ndarray, sign: Sign, marked: np.ndarray, depth: int) -> np.ndarray:
