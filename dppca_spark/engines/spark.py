@@ -47,7 +47,9 @@ class SparkEngine:
         # Sampling in the JVM saves converting the other rows, once their cells have been checked.
         presampled = work.fraction < 1 and self._cells_checked and not by_unit
         if presampled:
-            frame = frame.sample(fraction=work.fraction, seed=secrets.randbits(62))
+            # Not `sample`, whose seed is compiled in, so that the JVM would warm up anew for each pass.
+            draw = F.xxhash64(F.lit(secrets.token_hex(16)), F.monotonically_increasing_id())
+            frame = frame.where(draw < int(work.fraction * 2**64) - 2**63)
         if by_unit:
             values = [f"x{index}" for index in range(len(self._widths))]
             frame = frame.repartition(tasks, "label0").sortWithinPartitions("label0", *values)

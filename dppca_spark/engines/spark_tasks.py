@@ -22,6 +22,8 @@ SCHEMA = "task int, role int, data binary"
 # What a record's data is to its task: a pickled tally, rows to pair with the other side, or rows to pair
 # among themselves.
 TALLY, LEFT, RIGHT, ALONE, ALSO_ALONE = range(5)
+# Spark puts 10,000 records in an Arrow batch, so short pieces keep its buffers small.
+_PIECE_BYTES = 2048
 Batches = Iterator[pa.RecordBatch]
 
 
@@ -96,13 +98,8 @@ class Job:
             add(tally, read=len(rows), read_hash=h, read_squares=squares)
             bucket = random.integers(buckets, size=len(rows), dtype=np.min_scalar_type(buckets))
             packed = rows.take(np.argsort(bucket, kind="stable"), axis=0)
-            sizes = np.bincount(bucket, minlength=buckets) * (8 * rows.shape[1])
-            filled = np.flatnonzero(sizes)
-            offsets = np.append(0, np.cumsum(sizes[filled])).astype(np.int32)
-            data = pa.Array.from_buffers(
-                pa.binary(), len(filled), [None, pa.py_buffer(offsets), pa.py_buffer(packed)]
-            )
-            for tasks, roles in routes[filled].transpose(1, 2, 0):
+            owners, data = _pieces(packed, np.bincount(bucket, minlength=buckets))
+            for tasks, roles in routes[owners].transpose(1, 2, 0):
                 yield _batch(tasks, roles, data)
 
     def _use(self, task: int, blocks: dict[int, np.ndarray], tally: Tally) -> None:
@@ -153,6 +150,16 @@ def _gathered(parts: Iterator[np.ndarray], size: int) -> Iterator[np.ndarray]:
         yield np.concatenate(waiting)
 
 
+def _pieces(packed: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, pa.Array]:
+    """Rows sorted by bucket, cut into short runs without a copy: each piece's bucket, and its bytes."""
+    row_bytes = 8 * packed.shape[1]
+    edges = np.append(0, np.cumsum(counts))
+    cuts = np.union1d(edges, np.arange(0, len(packed), max(1, _PIECE_BYTES // row_bytes)))
+    buffers = [None, pa.py_buffer((cuts * row_bytes).astype(np.int32)), pa.py_buffer(packed)]
+    owners = np.searchsorted(edges, cuts[:-1], side="right") - 1
+    return owners, pa.Array.from_buffers(pa.binary(), len(owners), buffers)
+
+
 def _batch(tasks: Sequence[int], roles: Sequence[int], data: pa.Array) -> pa.RecordBatch:
     columns = [pa.array(tasks, pa.int32()), pa.array(roles, pa.int32()), data]
     return pa.RecordBatch.from_arrays(columns, names=["task", "role", "data"])
@@ -163,7 +170,14 @@ def _record(tally: Tally, task: int = 0) -> pa.RecordBatch:
 
 
 def _records(batches: Batches) -> Iterator[tuple[int, int, memoryview]]:
+    """Task, role and bytes. Neighbouring pieces with the same task and role come as one."""
     for batch in batches:
-        tasks, roles, data = batch.columns
-        for task, role, value in zip(tasks.to_pylist(), roles.to_pylist(), data, strict=True):
-            yield task, role, memoryview(value.as_buffer())
+        if batch.num_rows:
+            tasks, roles, data = batch.column(0).to_numpy(), batch.column(1).to_numpy(), batch.column(2)
+            _, offsets, values = data.buffers()
+            offsets = np.frombuffer(offsets, np.int32 if data.type == pa.binary() else np.int64)[
+                data.offset :
+            ]
+            breaks = (np.diff(tasks) != 0) | (np.diff(roles) != 0) | (roles[1:] == TALLY)
+            for start, end in itertools.pairwise([0, *(np.flatnonzero(breaks) + 1), len(data)]):
+                yield int(tasks[start]), int(roles[start]), memoryview(values)[offsets[start] : offsets[end]]

@@ -56,7 +56,7 @@ class Frame:
         Returns the pairs at a delicate distance, if there are any. They get no weight here.
         """
         if self.sign.name == "spherical":
-            np.divide(1.0, squares, out=squares)
+            np.reciprocal(squares, out=squares)
             return None
         r = np.sqrt(squares)
         r *= self.unit

@@ -24,7 +24,7 @@ _MAX_DEPTH = 8
 def sum_within(rows: np.ndarray, sign: AnySign, block: int = BLOCK) -> np.ndarray:
     """Over the pairs i < j of finite rows."""
     if len(rows) <= block:
-        return _block(rows, rows, sign, _later(len(rows)))
+        return _block(rows, rows, sign, _later(len(rows)), within=True)
     a, b = _halves(rows, block)
     return sum_within(a, sign, block) + sum_within(b, sign, block) + sum_between(a, b, sign, block)
 
@@ -59,13 +59,14 @@ def _block(
     wanted: np.ndarray | None = None,
     centre: np.ndarray | None = None,
     depth: int = 0,
+    within: bool = False,
 ) -> np.ndarray:
     """Over the wanted pairs of two blocks; all of them if there is no mask."""
     if not isinstance(sign, Sign) or depth == _MAX_DEPTH or len(a) * len(b) < 1024:
         return _direct(a, b, sign, np.ones((len(a), len(b)), dtype=bool) if wanted is None else wanted)
     with np.errstate(all="ignore"):
         centre = robust_centre(a, b) if centre is None else centre
-        total, marked = _products(a, b, Frame(centre, sign, a, b), wanted)
+        total, marked = _products(a, b, Frame(centre, sign, a, b), wanted, within)
     if marked is None:
         return total
     # Two rows on the centre are equal and add nothing. This is how ties go in bulk.
@@ -74,13 +75,12 @@ def _block(
 
 
 def _products(
-    a: np.ndarray, b: np.ndarray, frame: Frame, wanted: np.ndarray | None
+    a: np.ndarray, b: np.ndarray, frame: Frame, wanted: np.ndarray | None, within: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The identity, tile by tile, and the mask of the pairs that it left out."""
     width, marked = a.shape[1], None
     height, breadth = _tile_shape(width)
-    strips = [slice(top, top + height) for top in range(0, len(a), height)]
-    lefts = [frame.left(a[i]) for i in strips]
+    lefts = [frame.left(a[top : top + height]) for top in range(0, len(a), height)]
     row_sums = [np.zeros(left.shape[1]) for left in lefts]
     room = aligned(min(height, len(a)) * min(breadth, len(b)))
     half = np.zeros((width, width))  # of the identity; its transpose is the other half
@@ -91,20 +91,21 @@ def _products(
         ones, highest = columns[-2], limit.max()
         pull, part = aligned(2, width + 1, len(limit))
         pull.fill(0.0)
-        for i, left, row_sum in zip(strips, lefts, row_sums, strict=True):
-            if a is b and i.start >= j.stop:
-                break  # within one block, only the pairs i < j are wanted
-            flat = room[: len(row_sum) * len(limit)]
+        # Within one block only the pairs i < j are wanted: all of those above these rows, and none below.
+        masked_from, end = (start, j.stop) if within else (0, len(a))
+        for top, left, row_sum in zip(range(0, end, height), lefts, row_sums, strict=False):
+            if top + height > end:
+                left, row_sum = left[:, : end - top], row_sum[: end - top]
+            i, flat = slice(top, top + len(row_sum)), room[: len(row_sum) * len(limit)]
             tile = _product(left.T, right, flat.reshape(-1, len(limit)))
-            if wanted is not None and not (a is b and i.stop <= j.start):
-                np.putmask(tile, ~wanted[i, j], np.inf)
-            close = tile < limit if flat[flat.argmin()] < highest else None
-            if close is not None:
-                np.putmask(tile, close, np.inf)
-            for left_out in (close, frame.to_weights(tile)):
-                if left_out is not None and left_out.any():
-                    marked = np.zeros((len(a), len(b)), dtype=bool) if marked is None else marked
-                    marked[i, j] |= left_out
+            if wanted is not None and i.stop > masked_from:
+                first = max(masked_from, top)
+                np.putmask(tile[first - top :], ~wanted[first : i.stop, j], np.inf)
+            if (
+                left_out := _weigh(tile, limit if flat[flat.argmin()] < highest else None, frame)
+            ) is not None:
+                marked = np.zeros((len(a), len(b)), dtype=bool) if marked is None else marked
+                marked[i, j] = left_out
             pull += _product(left[:-1], tile, part)
             row_sum += tile.dot(ones)
         y = columns[:width]
@@ -113,6 +114,16 @@ def _products(
         scaled = left[:width] * np.sqrt(row_sum / 2)
         half += scaled @ scaled.T
     return half + half.T, marked
+
+
+def _weigh(tile: np.ndarray, limit: np.ndarray | None, frame: Frame) -> np.ndarray | None:
+    """Turn squared distances into weights. Returns the close and delicate pairs, which get none."""
+    if limit is None or not (close := tile < limit).any():
+        return frame.to_weights(tile)
+    # Raising the close distances and zeroing their weights afterwards is faster than branching on each.
+    delicate = frame.to_weights(np.maximum(tile, limit, out=tile))
+    tile *= ~close
+    return close if delicate is None else close | delicate
 
 
 def _tile_shape(width: int) -> tuple[int, int]:

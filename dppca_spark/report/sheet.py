@@ -44,7 +44,7 @@ def styled() -> Iterator[None]:
         import matplotlib.style
     except ImportError:
         raise DPPCAError(
-            "Plots and the report need matplotlib. Install it with: pip install 'dppca-spark[plot]'"
+            "Plots and the report need matplotlib. Install it with: pip install matplotlib (the plot extra)"
         ) from None
     fonts = {key: matplotlib.rcParams[key] for key in ("font.family", "font.sans-serif")}
     with matplotlib.style.context(["default", _STYLE, fonts]):

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dppca_spark.errors import InputError
 from dppca_spark.storage.ledger_local import WAY_OUT
 
-INSTALL = "A ledger on S3 needs boto3 1.36 or later. Install it with: pip install 'dppca-spark[s3]'"
+INSTALL = "A ledger on S3 needs boto3 1.36 or later. Install it with: pip install boto3 (the s3 extra)"
 RACERS = 4
 
 

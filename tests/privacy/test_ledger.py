@@ -378,5 +378,5 @@ def test_a_store_with_no_atomic_update_is_refused_with_the_way_out(monkeypatch, 
 
 def test_s3_without_boto3_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "boto3", None)
-    with pytest.raises(InputError, match=r"pip install 'dppca-spark\[s3\]'"):
+    with pytest.raises(InputError, match="s3 extra"):
         Ledger("s3://bucket/ledger.json")

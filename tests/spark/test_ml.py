@@ -58,7 +58,10 @@ def test_a_saved_pipeline_gives_the_same_centred_scores_in_a_new_process(frame, 
     assert np.abs(np.mean(scores, axis=0)).max() < 1.5
     model.save(str(tmp_path / "model"))
     command = [sys.executable, "-c", LOAD, str(tmp_path / "model"), str(folder)]
-    assert json.loads(subprocess.run(command, capture_output=True, check=True, env=clean_environment()).stdout) == scores
+    assert (
+        json.loads(subprocess.run(command, capture_output=True, check=True, env=clean_environment()).stdout)
+        == scores
+    )
 
 
 def test_an_estimator_is_saved_with_its_options_and_skips_rows(frame, tmp_path):

@@ -201,7 +201,7 @@ sys.exit(cli.main(["report", "release.json", "--output", "report.html"]))
 """
     run = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 2 and "<table>" in run.stdout
-    assert "dppca-spark[plot]" in run.stderr and "Traceback" not in run.stderr
+    assert "plot extra" in run.stderr and "Traceback" not in run.stderr
     assert not (tmp_path / "report.html").exists()
 
 
