@@ -185,7 +185,8 @@ def main() -> None:
     warnings.simplefilter("ignore", dp.DPPCAWarning)
     mu = dp.fit(np.eye(2), **budget).privacy["mu"]
     print(
-        f"Claimed: epsilon 1 at delta {delta:g}. {runs} fits a table, {step_runs} for the steps; confidence {CONFIDENCE}."
+        f"Claimed: epsilon 1 at delta {delta:g}. {runs} fits a table, {step_runs} for the steps; "
+        f"confidence {CONFIDENCE}."
     )
     sys.exit(0 if all([*audit_matrix(runs, budget, mu), *audit_steps(step_runs, budget, mu)]) else 1)
 

@@ -48,7 +48,7 @@ def hard_tables(rows: np.ndarray, random: np.random.Generator) -> dict[str, np.n
 def measure(n: int, p: int, repeats: int, hard: bool) -> None:
     random = np.random.default_rng(0)
     rows, square, order = random.normal(size=(n, p)), random.normal(size=(2000, 2000)), random.permutation(n)
-    few = min(n, 2000)
+    few, pairs = min(n, 2000), n * (n - 1) / 2
     others = hard_tables(rows, random) if hard else {}
     actions = {
         "dgemm": lambda: square @ square,
@@ -60,15 +60,18 @@ def measure(n: int, p: int, repeats: int, hard: bool) -> None:
     # Taken in turn, so that a change in the machine's speed meets all alike.
     rounds = [{name: seconds(action) for name, action in actions.items()} for _ in range(repeats)]
     taken = {name: statistics.median(one[name] for one in rounds) for name in actions}
-    flops, rate = 2 * 2000**3 / taken["dgemm"], n * (n - 1) / 2 / taken["kernel"]
-    loop = few * (few - 1) / 2 / taken["loop"]
+    shares = [4 * p * pairs / one["kernel"] / (2 * 2000**3 / one["dgemm"]) for one in rounds]
+    rate, loop = pairs / taken["kernel"], few * (few - 1) / 2 / taken["loop"]
     print(
-        f"p = {p}: kernel {rate / 1e6:.1f} million pairs/s, numpy loop {loop / 1e6:.2f} ({rate / loop:.0f} times), "
-        f"dgemm {flops / 1e9:.1f} Gflop/s, share of dgemm {4 * p * rate / flops:.2f}, "
+        f"p = {p}: kernel {rate / 1e6:.1f} million pairs/s, numpy loop {loop / 1e6:.2f} "
+        f"({rate / loop:.0f} times), dgemm {2 * 2000**3 / taken['dgemm'] / 1e9:.1f} Gflop/s, "
+        f"share of dgemm {statistics.median(shares):.3f} ({min(shares):.2f} to {max(shares):.2f}), "
         f"groups of 64: {n / taken['groups'] / 1e6:.2f} million rows/s"
     )
     for name in others:
-        print(f"    {name}: {taken[name] / taken['kernel']:.2f} times as long")
+        print(
+            f"    {name}: {statistics.median(one[name] / one['kernel'] for one in rounds):.2f} times as long"
+        )
 
 
 if __name__ == "__main__":

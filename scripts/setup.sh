@@ -54,7 +54,7 @@ environment() {
         "$python" -m venv "$folder" || { install_package python3-venv python3 && "$python" -m venv "$folder"; }
     fi
     echo "Installing into $folder" >&2
-    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "$@"
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
     # The environment's own Spark and Python, whatever else the machine has.
     unset SPARK_HOME PYSPARK_DRIVER_PYTHON
     export PATH="$(cd "$folder" && pwd)/bin:$PATH" SPARK_LOCAL_IP=127.0.0.1

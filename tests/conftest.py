@@ -22,6 +22,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+# The jobs here are too short for the JVM's optimising compiler to pay for itself.
+os.environ.setdefault(
+    "JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
+)
 os.environ["PYSPARK_PYTHON"] = sys.executable
 
 

@@ -9,17 +9,17 @@ _MB = 2**20
 
 def pair_seconds(width: int) -> float:
     """Core-seconds for one pair in the all-pairs kernel, fitted to scripts/bench_kernel.py."""
-    return (1.6 + 0.095 * width) * 1e-9
+    return (1.4 + 0.08 * width) * 1e-9
 
 
 def group_seconds(width: int, size: int) -> float:
     """Core-seconds for one row in the grouped kernel."""
-    return (size * (2.5 + 0.11 * width) + 9 * width + 0.045 * width**2) * 1e-9
+    return (size * (2.0 + 0.1 * width) + 8 * width + 0.05 * width**2) * 1e-9
 
 
 def moving_seconds(scanned_bytes: float, shuffled_bytes: float) -> float:
     """Core-seconds that Spark takes to bring packed rows to Python, fitted to scripts/bench_spark.py."""
-    return 6e-9 * scanned_bytes + 6e-9 * shuffled_bytes
+    return 12e-9 * scanned_bytes + 12e-9 * shuffled_bytes
 
 
 def driver_seconds(width: int, magnitudes: bool) -> float:
@@ -28,8 +28,9 @@ def driver_seconds(width: int, magnitudes: bool) -> float:
 
 
 def scan_tasks(rows: int, width: int, cores: int) -> int:
-    """At most this many tasks read the table; thousands of tiny partitions are merged."""
-    return max(8, 4 * cores, math.ceil(8 * rows * width / (128 * _MB)))
+    """At most this many tasks read the table: tiny partitions are merged, and sizeable ones stay even."""
+    size = 8 * rows * width
+    return max(8, 4 * cores, min(math.ceil(size / (16 * _MB)), 256), math.ceil(size / (128 * _MB)))
 
 
 def bucket_count(rows: int, width: int, cores: int) -> int:

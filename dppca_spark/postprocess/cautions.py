@@ -66,6 +66,6 @@ def about_delta(delta: float, rows: int, epsilon_at_safe_delta: float) -> list[s
 
 
 def _about(names: Sequence[str], which: np.ndarray, sentence: str) -> list[str]:
-    chosen = [f'"{names[index]}"' for index in np.flatnonzero(which)]
+    chosen = [f'"{names[index]}"' for index in np.flatnonzero(which).tolist()]
     more = f" and {len(chosen) - 10} more" if len(chosen) > 10 else ""
     return [sentence.format(", ".join(chosen[:10]) + more)] if chosen else []

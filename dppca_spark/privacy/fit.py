@@ -101,7 +101,7 @@ class PrivateFit:
             return project(differences, None, scale, directions)
 
         # Wild cells add up across columns, so a score can have more of them than any one column.
-        standardized = self.options.standardize and not np.array_equal(scale, np.ones(len(directions)))
+        standardized = self.options.standardize and scale is not None and (scale != 1).any()
         ceiling = 64 * len(directions) ** 0.5 if standardized else None
         counting = bounded.over_couples(bounded.magnitude_counts, scores)
         sums = self.engine.run(Pass("magnitudes of the scores", None, counting, fraction=self.fraction))

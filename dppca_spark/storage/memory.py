@@ -60,7 +60,7 @@ def _from_array(table: Any) -> Stream:
     try:
         array = np.ma.asarray(table)
         if array.ndim == 2 and array.dtype.kind in "biufO":
-            values = np.asarray(array.astype(np.float64, copy=False).filled(np.nan))
+            values = np.asarray(np.ma.filled(array.astype(np.float64, copy=False), np.nan))
     except (TypeError, ValueError, OverflowError):
         pass  # numpy's message quotes the cell
     if values is None:

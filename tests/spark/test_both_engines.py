@@ -124,9 +124,12 @@ def test_repeating_a_units_rows_changes_nothing(on_engine):
 
 def test_a_unit_is_the_mean_of_its_valid_rows_and_needs_one_label(on_engine):
     table = pd.DataFrame(
-        [("p", 0, 0, "a"), ("p", 2, 4, "a"), ("p", np.nan, 99, "a"), ("q", 5, 0, "a"), ("q", 5, 2, "b")]
-        + [("r", 3, 9, "b"), ("s", 1e308, 0, "b"), ("s", 1.5e308, 0, "b"), ("t", 7, 8, "secret")],
-        columns=["id", "x", "y", "label"],
+        {
+            "id": list("pppqqrsst"),
+            "x": [0, 2, np.nan, 5, 5, 3, 1e308, 1.5e308, 7],
+            "y": [0, 4, 99, 0, 2, 9, 0, 0, 8],
+            "label": [*"aaaabbbb", "secret"],
+        }
     )
     options = {"privacy_unit": "id", "histogram": True, "group_by": "label", "groups": ["a", "b"]}
     release = dp.fit(on_engine(table), method="covariance", on_invalid="skip", **options)
@@ -146,8 +149,8 @@ def test_every_step_finds_columns_of_any_size(on_engine):
     rows = clean.copy()
     rows[random.choice(30_000, 30, replace=False), 5] = 1e300
     release = dp.fit(on_engine(rows), k=3, standardize=True, histogram=True, pairs="groups", **BUDGET)
-    assert np.abs(release.scale / clean.std(axis=0) - 1).max() < 0.10 * 1.3
-    assert np.abs((release.center - clean.mean(axis=0)) / clean.std(axis=0)).max() < 0.15 * 2.5
+    assert np.abs(release.scale / clean.std(axis=0) - 1).max() < 0.13
+    assert np.abs((release.center - clean.mean(axis=0)) / clean.std(axis=0)).max() < 0.2
     assert np.sum(release.histogram["counts"]) == pytest.approx(30_000)
     assert np.allclose(release.scree["variances"], 1, atol=0.4)
 

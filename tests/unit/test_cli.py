@@ -103,7 +103,8 @@ def test_no_spelling_of_the_output_reaches_the_ledger(run):
 
 
 def test_flags_override_a_job_file_and_an_unknown_key_gets_a_suggestion(run):
-    job = 'input = "in.csv"\r\noutput = "out.json"\r\nengine = "local"\r\nmethod = "kendall"\r\nstandardize = true\r\nk = 1\r\n'
+    job = 'input = "in.csv"\r\noutput = "out.json"\r\nengine = "local"\r\n'
+    job += 'method = "kendall"\r\nstandardize = true\r\nk = 1\r\n'
     Path("job.toml").write_text(job, encoding="utf-8-sig", newline="")
     assert run("fit --config job.toml -k 2 --no-standardize")[0] == 0
     release = dp.Release.load("out.json")
