@@ -6,7 +6,7 @@ import logging
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ from dppca_spark.privacy.fit import PrivateFit
 from dppca_spark.release import Release
 from dppca_spark.storage.ledger import Charge, Ledger, Request
 from dppca_spark.storage.memory import as_stream, table_kind
+from dppca_spark.storage.reading import Reading
 from dppca_spark.storage.release_format import FORMAT_VERSION
 
 log = logging.getLogger("dppca_spark")
@@ -50,8 +51,8 @@ def fit(table: Any, k: int = 2, **options: Any) -> Release:
 class Run:
     """One fit. All that can be checked without the table is checked before it is opened."""
 
-    def __init__(self, options: Options, where: str | None = None) -> None:
-        self.options, self._where = options, where
+    def __init__(self, options: Options, reading: Reading | None = None) -> None:
+        self.options, self._reading = options, reading or Reading()
         if options.private:
             total_mu(options)
         self._ledger = None if options.ledger is None else Ledger(options.ledger)
@@ -75,10 +76,14 @@ class Run:
                 return release
         engine = _engine(open_table(), options)
         options.check_shape(engine.rows, len(engine.columns))
+        layout = engine.layout
+        if self._reading.format in ("json", "xml") and not self._reading.schema:
+            # There a single record can bring a column into being, so unused names are not public.
+            layout = replace(layout, ignored=())
         reference = None if earlier is None else _reference(earlier, engine.columns)
         if not options.private:
             return _write_up(
-                exact_fit(engine, options, reference), options, engine.layout, engine.rows, {}, reference
+                exact_fit(engine, options, reference), options, layout, engine.rows, {}, reference
             )
 
         steps = calibrate(options, engine.rows, len(engine.columns))
@@ -92,7 +97,7 @@ class Run:
             raise type(refusal)(
                 f"{refusal} Noise had been drawn, so the ledger's charge stays spent."
             ) from None
-        release = _write_up(estimate, options, engine.layout, engine.rows, steps, reference)
+        release = _write_up(estimate, options, layout, engine.rows, steps, reference)
         if self._ledger and self._charge:
             return Release.from_json(self._ledger.store(self._charge, release.to_json().encode()))
         return release
@@ -115,8 +120,10 @@ class Run:
             given["sign"] = f"custom, bound {options.sign.bound:g}"
         if isinstance(options.align_to, Release):
             given["align_to"] = "a release in memory"
-        if self._where:
-            given["where"] = self._where
+        # Not the reader's options, which may hold a password.
+        given |= {
+            key: value for key, value in asdict(self._reading).items() if value and key != "reader_options"
+        }
         return Request(
             options.budget, total_mu(options, rows) ** 2, options.privacy_unit, options.release_id, given
         )

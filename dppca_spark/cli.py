@@ -59,7 +59,7 @@ def _fit(given: Given) -> None:
     )
     _refuse_same(output, given["input"], "input")
     _refuse_same(output, options.ledger, "ledger", ("", ".releases"))
-    run = Run(options, reading.where)
+    run = Run(options, reading)
     release = run.stored()
     if release is None:
         engine = _engine(given)
@@ -95,10 +95,11 @@ def _transform(given: Given) -> None:
     _refuse_same(output, given["release"], "release")
     tables.check_input(given["input"], reading, engine)
     outputs.check_table_output(output, overwrite, engine, given["input"])
-    wanted = Wanted(tuple(sources(release.columns, release.array_lengths)))
+    on_invalid = given.get("on_invalid", release.on_invalid)
+    wanted = Wanted(tuple(sources(release.columns, release.array_lengths)), skip_invalid=on_invalid == "skip")
     with ExitStack() as stack:
         table = _open(stack, given["input"], reading, wanted, engine)
-        outputs.write_table(release.transform(table, given.get("on_invalid")), output, overwrite)
+        outputs.write_table(release.transform(table, on_invalid), output, overwrite)
     print(f"The scores are in {output}. They are not private: they are as sensitive as the rows.")
 
 

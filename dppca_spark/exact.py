@@ -36,13 +36,15 @@ def exact_fit(engine: Engine, options: Options, reference: np.ndarray | None) ->
         matrix, _ = kendall_matrix(engine, options.spatial_sign, scale, options.group_size_for(n), None)
     else:
         matrix = _finite(covariance)
+        if scatter.any() and matrix.max() < 1e-290:
+            raise InputError("The values are too small for their variance to be a float. Use --standardize.")
     result = Estimate(*decompose(matrix, options.k, scale, reference), mean, scale, warnings=warnings)
     if "scree" in options.parts:
         result.variances = np.maximum(
             (result.directions * (_finite(covariance) @ result.directions)).sum(axis=0), 0
         )
     if options.histogram:
-        edges = histogram.frame(result, options.bins or histogram.default_bins(n, 1.0))
+        edges = histogram.frame(result, options.bins or histogram.default_bins(n, 1.0, options.groups))
         counts = engine.run(histogram.counting_pass(result, edges, options.groups)).of_rows
         result.histogram = histogram.describe(edges, counts, options.groups)
     return result

@@ -15,6 +15,7 @@ import numpy as np
 from dppca_spark.engines.layout import MAX_WIDTH, Selection
 from dppca_spark.errors import InputError, OptionError, suggestion
 from dppca_spark.kernel.signs import SIGNS, AnySign, CustomSign, Sign
+from dppca_spark.postprocess.histogram import MAX_CELLS
 from dppca_spark.privacy.budget import Budget
 
 AUTO_ALL_PAIRS, MAX_ALL_PAIRS = 100_000, 10_000_000
@@ -185,6 +186,10 @@ class Options:
         )
         _require(self.bins is None or 2 <= self.bins <= 500, f"bins must be from 2 to 500, not {self.bins}.")
         _require(len(self.groups or ()) <= 100, "groups can hold 100 labels at most.")
+        _require(
+            (self.bins or 0) ** 2 * len(self.groups or [""]) <= MAX_CELLS,
+            f"The histogram can have {MAX_CELLS:,} cells over all its groups. Choose fewer bins.",
+        )
         for name, weight in (self.shares or {}).items():
             _require(name in SHARES, f'shares has no step "{name}". The steps are {", ".join(SHARES)}.')
             _require(1e-6 <= weight <= 1e6, f"The share of {name} must be from 1e-6 to 1e6, not {weight}.")
@@ -200,11 +205,13 @@ def _check_custom(sign: CustomSign) -> None:
     _require(
         1e-140 <= read("bound", "number", sign.bound) <= 1e140, "A sign's bound must be from 1e-140 to 1e140."
     )
-    r = np.geomspace(1e-6, 1e6, 25)
+    r = np.geomspace(1e-6, 1e6, 49)
     with np.errstate(all="ignore"):
-        together, apart = sign.length(r.copy()), np.concatenate([sign.length(np.array([one])) for one in r])
+        apart = np.concatenate([sign.length(np.array([one])) for one in r])
+        together = [np.roll(sign.length(np.roll(r, shift)), -shift) for shift in range(len(r))]
     _require(
-        np.allclose(together, apart, atol=1e-12), "xi must be elementwise: each length from its own r alone."
+        np.allclose(together, apart, atol=1e-12),
+        "xi must be elementwise: each length from its own r alone. numpy.vectorize needs otypes=[float].",
     )
 
 

@@ -11,6 +11,7 @@ from dppca_spark.errors import OptionError
 from dppca_spark.options import Options, read
 from dppca_spark.postprocess import cautions
 from dppca_spark.postprocess.eigen import noise_floor
+from dppca_spark.postprocess.histogram import default_bins
 from dppca_spark.privacy.budget import epsilon_of
 from dppca_spark.privacy.calibration import Step, calibrate, total_mu
 from dppca_spark.privacy.fit import sample_fraction
@@ -90,7 +91,10 @@ def plan(rows: int, width: int, **given: Any) -> Plan:
     )
     passes = 1 + spread_passes + ("histogram" in steps)
     seconds = pairs + sizing.moving_seconds(passes * packed, (copies + dealt_spreads * fraction) * packed)
-    delta = options.budget.delta
+    delta, cells = options.budget.delta, 0
+    if options.histogram:
+        bins = options.bins or default_bins(rows, steps["histogram"].sigma, options.groups)
+        cells = bins**2 * len(options.groups or [""])
     return Plan(
         rows,
         width,
@@ -102,7 +106,7 @@ def plan(rows: int, width: int, **given: Any) -> Plan:
         [asdict(step) for step in steps.values()],
         passes,
         round((copies + dealt_spreads * fraction) * packed),
-        seconds + sizing.driver_seconds(width, "magnitudes" in steps),
+        seconds + sizing.noise_seconds(width, "magnitudes" in steps, cells),
         _too_small(steps, rows, width, options.spatial_sign.bound)
         + cautions.about_delta(delta, rows, epsilon_of(total_mu(options, rows), 0.1 / rows)),
     )

@@ -89,7 +89,7 @@ def score_frame(scorer: Scorer, frame: Any, names: Sequence[str], vector_type: A
     """A Spark DataFrame with one more column for each score, or with one column of ML vectors."""
     from pyspark.sql.types import DoubleType, StructField, StructType
 
-    from dppca_spark.engines.spark_calls import map_arrow
+    from dppca_spark.engines.spark_calls import guarded, map_arrow
     from dppca_spark.engines.spark_columns import Columns
 
     table = Columns(frame)
@@ -110,9 +110,8 @@ def score_frame(scorer: Scorer, frame: Any, names: Sequence[str], vector_type: A
         StructField(alias, field.dataType, field.nullable, field.metadata)
         for alias, field in zip(aliases, [*frame.schema, *added], strict=True)
     ]
-    return map_arrow(table.frame.select("*", *features), score, StructType(schema)).toDF(
-        *frame.columns, *names
-    )
+    scored = guarded(lambda: map_arrow(table.frame.select("*", *features), score, StructType(schema)))
+    return scored.toDF(*frame.columns, *names)
 
 
 def _scored_stream(scorer: Scorer, stream: Stream, names: Sequence[str]) -> Stream:

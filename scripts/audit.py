@@ -180,7 +180,7 @@ def main() -> None:
     parser.add_argument(
         "--quick", action="store_true", help="few runs, at a delta large enough for them to tell"
     )
-    runs, step_runs, delta = (500, 100, 0.01) if parser.parse_args().quick else (10_000, 1500, 1e-6)
+    runs, step_runs, delta = (500, 100, 0.01) if parser.parse_args().quick else (8000, 1500, 1e-6)
     budget = {"epsilon": 1.0, "delta": delta}
     warnings.simplefilter("ignore", dp.DPPCAWarning)
     mu = dp.fit(np.eye(2), **budget).privacy["mu"]

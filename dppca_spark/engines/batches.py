@@ -43,8 +43,12 @@ def read_chunks(batches: Iterable[pa.RecordBatch], layout: Layout, widths: Seque
         for start in range(0, whole.num_rows, step):
             columns = whole.slice(start, step).columns
             rest = iter(columns[len(widths) :])
-            ids = None if selection.unit is None else _ids(next(rest), selection.unit)
-            labels = None if selection.group_by is None else _labels(next(rest), selection.groups)
+            ids = None if selection.unit is None else unit_ids(next(rest), selection.unit)
+            labels = (
+                None
+                if selection.group_by is None
+                else _labels(next(rest), selection.group_by, selection.groups)
+            )
             yield Chunk(to_rows(columns[: len(widths)], widths, layout), labels, ids)
 
 
@@ -113,12 +117,18 @@ def _integers(column: pa.Array) -> np.ndarray:
     return column.cast(pa.int64()).fill_null(-1).to_numpy()
 
 
-def _plain(column: pa.Array) -> pa.Array:
-    return column.dictionary_decode() if types.is_dictionary(column.type) else column
+def _plain(column: pa.Array, name: str) -> pa.Array:
+    """IDs or labels in a type that Arrow can compare."""
+    column = column.dictionary_decode() if types.is_dictionary(column.type) else column
+    column = column.storage if isinstance(column, pa.ExtensionArray) else column
+    if types.is_nested(column.type) or types.is_float16(column.type):
+        raise InputError(f'Column "{name}" cannot hold IDs or labels. Cast it to text or whole numbers.')
+    views = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
+    return column.cast(views.get(str(column.type), column.type))
 
 
-def _ids(column: pa.Array, name: str) -> pa.Array:
-    column = _plain(column)
+def unit_ids(column: pa.Array, name: str) -> pa.Array:
+    column = _plain(column, name)
     if pc.any(pc.is_null(column, nan_is_null=True)).as_py():
         raise InputError(f'Column "{name}" holds a null ID. Give every row an ID, or filter such rows out.')
     return (
@@ -126,8 +136,8 @@ def _ids(column: pa.Array, name: str) -> pa.Array:
     )  # -0 is 0
 
 
-def _labels(column: pa.Array, groups: Sequence[str]) -> np.ndarray:
-    column = _plain(column)
+def _labels(column: pa.Array, name: str, groups: Sequence[str]) -> np.ndarray:
+    column = _plain(column, name)
     if column.null_count == len(column):
         return np.full(len(column), -1)
     try:

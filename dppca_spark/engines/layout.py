@@ -51,7 +51,7 @@ class Layout:
 
 
 def choose_layout(
-    fields: Fields, selection: Selection, count_lengths: Callable[[str], Mapping[int, int]]
+    fields: Fields, selection: Selection, count_lengths: Callable[[str, str | None], Mapping[int, int]]
 ) -> Layout:
     kinds = dict(fields)
     spoken_for = {*selection.exclude, *selection.labels}
@@ -67,7 +67,10 @@ def choose_layout(
         if kinds[name] not in ("number", "other"):
             raise InputError(f'Column "{name}" cannot hold IDs or labels. Cast it to text or whole numbers.')
     _require_width(len(names))
-    sources = {name: _length(name, count_lengths(name)) if kinds[name] == "array" else None for name in names}
+    sources = {
+        name: _length(name, count_lengths(name, selection.unit)) if kinds[name] == "array" else None
+        for name in names
+    }
     unused = [name for name, _ in fields if name not in sources and name not in spoken_for]
     layout = Layout(sources, selection, () if selection.columns else tuple(unused))
     _require_width(sum(layout.widths))
@@ -88,7 +91,7 @@ def require_columns(fields: Fields, names: Sequence[str], numeric: Sequence[str]
 
 
 def _length(name: str, counts: Mapping[int, int]) -> int:
-    """An array column's length. The lead that it needs is more than one row can give or take away."""
+    """An array column's length. It is voted by rows or by privacy units, and none can flip it alone."""
     (length, most), (_, second) = [*Counter(counts).most_common(2), (0, 0), (0, 0)][:2]
     if length < 1 or most - second < 2:
         raise InputError(f'The arrays in column "{name}" have no common length. Pad them, or use --exclude.')

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
-from dppca_spark.engines.batches import Chunk, kind_of, lengths, read_chunks
+from dppca_spark.engines.batches import Chunk, kind_of, lengths, read_chunks, unit_ids
 from dppca_spark.engines.layout import Fields, Selection, choose_layout
 from dppca_spark.engines.units import unit_means
 from dppca_spark.errors import InputError
@@ -35,7 +35,7 @@ def fields_of(schema: pa.Schema) -> Fields:
 class LocalEngine:
     def __init__(self, table: Stream, selection: Selection, threads: int | None = None) -> None:
         self.layout = choose_layout(
-            fields_of(table.schema), selection, lambda name: _count_lengths(table, name)
+            fields_of(table.schema), selection, functools.partial(_count_lengths, table)
         )
         self.columns = self.layout.columns
         self._threads = threads or _cores()
@@ -124,13 +124,18 @@ def _by_unit(chunks: list[Chunk]) -> Iterator[Chunk]:
         yield Chunk(rows[part], None if labels is None else labels[part], pa.array(units[part]))
 
 
-def _count_lengths(table: Stream, name: str) -> Counter[int]:
+def _count_lengths(table: Stream, name: str, unit: str | None) -> Counter[int]:
+    """How many rows, or how many units, have an array of each length."""
     counts: Counter[int] = Counter()
-    for batch in table.batches([name]):
-        values, times = np.unique(lengths(batch.column(0)), return_counts=True)
-        counts.update(
-            {int(value): int(count) for value, count in zip(values, times, strict=True) if value >= 0}
-        )
+    votes: set[tuple[int, Any]] = set()
+    for batch in table.batches([name] if unit is None else [name, unit]):
+        found = lengths(batch.column(0)).tolist()
+        if unit is None:
+            counts.update(found)
+        else:
+            votes.update(zip(found, unit_ids(batch.column(1), unit).to_pylist(), strict=True))
+    counts.update(length for length, _ in votes)
+    del counts[-1]
     return counts
 
 

@@ -22,9 +22,9 @@ def moving_seconds(scanned_bytes: float, shuffled_bytes: float) -> float:
     return 12e-9 * scanned_bytes + 12e-9 * shuffled_bytes
 
 
-def driver_seconds(width: int, magnitudes: bool) -> float:
-    """Drawing the noise, at 70 microseconds a value."""
-    return 70e-6 * width * ((width + 1) / 2 + 1200 * magnitudes)
+def noise_seconds(width: int, magnitudes: bool, cells: int) -> float:
+    """Drawing the noise on the driver, at 80 microseconds a value."""
+    return 80e-6 * (width * ((width + 1) / 2 + 1200 * magnitudes) + cells)
 
 
 def scan_tasks(rows: int, width: int, cores: int) -> int:

@@ -74,9 +74,6 @@ def _without_cells(error: Exception) -> DPPCAError:
     text = str(error)
     if ours := _OUR_MESSAGE.search(text):
         return InputError(ours.group(1))
-    for phrase, cause in _CAUSES.items():
-        if phrase in text:
-            return RunError(f"{cause} Nothing was released.")
     known = _known_error_class(error, text)
     message = (
         f"Spark failed with {known or type(error).__name__}, and nothing was released. Its message may quote "
@@ -86,6 +83,9 @@ def _without_cells(error: Exception) -> DPPCAError:
         r"CAST_|MALFORMED_|CANNOT_PARSE|FAILED_READ|DIVIDE_|NUMERIC_VALUE|ARITHMETIC_", known
     ):
         return InputError(f"{message} A cell or file could not be read as its type; try_cast tolerates that.")
+    for phrase, cause in _CAUSES.items():
+        if phrase in text:
+            return RunError(f"{cause} Nothing was released.")
     return RunError(message)
 
 

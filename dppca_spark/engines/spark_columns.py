@@ -23,13 +23,15 @@ class Columns:
     def alias(self, name: str) -> str:
         return self._found[name][0]
 
-    def count_lengths(self, name: str) -> dict[int, int]:
+    def count_lengths(self, name: str, unit: str | None) -> dict[int, int]:
+        """How many rows, or how many units, have an array of each length."""
         column = self._array(name)
         if isinstance(self._found[name][1], types.ArrayType):
             length = F.size(column)
         else:
             length = F.when(column["type"] == 0, column["size"]).otherwise(F.size(column["values"]))
-        counted = self.frame.groupBy(length.alias("length")).count().where("length >= 0")
+        votes = self.frame.select(length.alias("length"), *([] if unit is None else [self.alias(unit)]))
+        counted = (votes if unit is None else votes.distinct()).groupBy("length").count().where("length >= 0")
         return {row[0]: row[1] for row in guarded(counted.collect)}
 
     def features(self, layout: Layout) -> tuple[list[Any], list[int]]:

@@ -23,7 +23,10 @@ def unit_means(chunks: Iterable[Chunk], selection: Selection) -> Iterator[Chunk]
     last_id, unfinished = None, None
     for rows, labels, ids in chunks:
         kept = valid(rows)
-        sums = np.column_stack([np.where(kept[:, None], rows, 0.0), kept])
+        values = np.where(kept[:, None], rows, 0.0)
+        # Halves of 26 and 27 bits mostly add up exactly, so repeating a unit's rows leaves its mean as it is.
+        heads = (values.view(np.int64) & -(2**27)).view(np.float64)
+        sums = np.column_stack([heads, values - heads, kept])
         lows = highs = np.column_stack([rows, np.zeros(len(rows)) if labels is None else labels])
         if unfinished is not None:
             ids = pa.concat_arrays([last_id, ids])
@@ -44,8 +47,9 @@ def unit_means(chunks: Iterable[Chunk], selection: Selection) -> Iterator[Chunk]
 
 def _finish(sums: np.ndarray, lows: np.ndarray, highs: np.ndarray, selection: Selection) -> Chunk:
     with np.errstate(all="ignore"):
+        heads, tails = np.split(sums[:, :-1] / sums[:, -1:], 2, axis=1)
         # Where a unit's rows agree, their mean is that value, with no rounding.
-        means = np.where(lows[:, :-1] == highs[:, :-1], lows[:, :-1], sums[:, :-1] / sums[:, -1:])
+        means = np.where(lows[:, :-1] == highs[:, :-1], lows[:, :-1], heads + tails)
     broken = ~np.isfinite(means).all(axis=1)
     if broken.any() and not selection.skip_invalid:
         raise InputError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
@@ -70,6 +71,13 @@ class CustomSign:
     bound: float
     name: ClassVar[str] = "custom"
 
+    def __post_init__(self) -> None:
+        if isinstance(self.bound, Real):
+            object.__setattr__(self, "bound", float(self.bound))
+        if isinstance(self.xi, np.vectorize):
+            # Left alone it takes its type from the first result, so one pair could round all the others.
+            object.__setattr__(self, "xi", np.vectorize(self.xi.pyfunc, otypes=[float]))
+
     def length(self, r: np.ndarray) -> np.ndarray:
         try:
             xi = np.broadcast_to(np.asarray(self.xi(r), dtype=np.float64), r.shape)
@@ -77,7 +85,7 @@ class CustomSign:
             # Only its type is passed on, as its message may quote a distance.
             raise OptionError(
                 f"The sign's xi raised {type(error).__name__}. It must map a numpy array of distances to one of "
-                "lengths; wrap a function of single numbers in numpy.vectorize."
+                "lengths; wrap a function of single numbers in numpy.vectorize(f, otypes=[float])."
             ) from None
         return np.where(np.isfinite(xi), np.clip(xi, 0.0, self.bound), 0.0) / self.bound
 

@@ -31,19 +31,34 @@ def about_constants(names: Sequence[str], scale: np.ndarray) -> list[str]:
     return _about(names, scale == 0, "Left out (scale 0) as constant: {}.")
 
 
-def about_centre(names: Sequence[str], placed: np.ndarray, scale: np.ndarray | None) -> list[str]:
-    missing = ~placed if scale is None else ~placed & (scale > 0)
-    return _about(names, missing, f"No centre stood out from the noise for {{}}, so 0 is used. {_MORE}")
+def about_centre(
+    names: Sequence[str], known: np.ndarray, borrowed: np.ndarray, scale: np.ndarray | None
+) -> list[str]:
+    missing = ~known if scale is None else ~known & (scale > 0)
+    return _about(
+        names, missing, f"No centre stood out from the noise for {{}}, so 0 is used. {_MORE}"
+    ) + _about(
+        names,
+        known & borrowed,
+        "No spread stood out from the noise for {}, so its centre is only as fine as the widest column's.",
+    )
 
 
 def about_scree(spreads: np.ndarray, rough: np.ndarray, framed: bool) -> list[str]:
     names = [f"pc{index + 1}" for index in range(len(spreads))]
-    frame = " The histogram's frame is then a guess." if framed and not spreads[:2].all() else ""
-    return _about(
-        names,
-        spreads == 0,
-        f"No variance stood out from the noise along {{}}, so it counts as 0.{frame} {_MORE}",
-    ) + _about(names, rough, "The variance along {} is rough: it comes from counts of magnitudes.")
+    frame = " The histogram's frame is then a guess." if framed else ""
+    unheld = (spreads > 1e150) | ((spreads > 0) & (spreads < 1e-150))
+    return [
+        *_about(
+            names,
+            spreads == 0,
+            f"No variance stood out from the noise along {{}}, so it counts as 0.{frame} {_MORE}",
+        ),
+        *_about(names, rough, "The variance along {} is rough: it comes from counts of magnitudes."),
+        *_about(
+            names, unheld, f"The variance along {{}} is beyond the range of floats.{frame} Use --standardize."
+        ),
+    ]
 
 
 def about_gap(eigenvalues: np.ndarray, k: int, sigma: float) -> list[str]:

@@ -12,9 +12,12 @@ from dppca_spark.kernel.bounded import cell_counts
 from dppca_spark.kernel.passes import Pass
 from dppca_spark.kernel.rows import project
 
+MAX_CELLS = 250_000
 
-def default_bins(rows: int, sigma: float) -> int:
-    return int(np.clip(round(1.5 * (rows / sigma) ** (1 / 3)), 4, 100))
+
+def default_bins(rows: int, sigma: float, groups: Sequence[str] | None) -> int:
+    most = min(100, int((MAX_CELLS / len(groups or [""])) ** 0.5))
+    return int(np.clip(round(1.5 * (rows / sigma) ** (1 / 3)), 4, most))
 
 
 def frame(fitted: Estimate, bins: int) -> np.ndarray:

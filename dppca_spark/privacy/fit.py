@@ -13,12 +13,12 @@ import numpy as np
 from dppca_spark.estimate import Estimate
 from dppca_spark.kernel import bounded
 from dppca_spark.kernel.passes import Engine, Pass, kendall_matrix
-from dppca_spark.kernel.rows import LARGEST, project
+from dppca_spark.kernel.rows import project
 from dppca_spark.options import Options
 from dppca_spark.postprocess import cautions, histogram
 from dppca_spark.postprocess.eigen import decompose, non_increasing
 from dppca_spark.privacy.calibration import Step
-from dppca_spark.privacy.centre import grid_widths, read_guesses
+from dppca_spark.privacy.centre import Place, clip_widths, read_guesses
 from dppca_spark.privacy.noise import Mechanism
 from dppca_spark.privacy.spread import read_caps, read_spreads
 
@@ -43,55 +43,50 @@ class PrivateFit:
         self.warnings: list[str] = []
 
     def run(self, reference: np.ndarray | None) -> Estimate:
-        engine, options, names = self.engine, self.options, self.engine.columns
+        engine, options = self.engine, self.options
         scale = None if options.scale is None else np.array(options.scale)
-        centred, centre, offsets = "center" in self.steps, None, None
-
+        place, centre = None, None
         if "magnitudes" in self.steps:
-            # Pass 1: the magnitude of each column.
-            sums = engine.run(
-                Pass(
-                    "magnitudes", None, bounded.over_couples(bounded.magnitude_counts), fraction=self.fraction
-                )
-            )
-            caps = read_caps(self.mechanism.release("magnitudes", sums.of_pairs), sums.couples)
-            # Pass 2: its spread, and roughly where it lies.
-            widths = grid_widths(caps, scale)
-            digits = (lambda rows, _: bounded.digit_counts(rows, widths)) if centred else None
-            squares = _squares(caps.values) if options.standardize else None
-            sums = engine.run(Pass("spreads and places", digits, squares, fraction=self.fraction))
-            if options.standardize:
-                totals, couples = self._with_count("scale", sums.of_pairs, sums.couples)
-                spreads, rough = read_spreads(totals, self.steps["scale"].sigma, couples, caps)
-                scale = spreads if spreads.any() else np.ones(len(names))
-                self.warnings += cautions.about_scale(names, spreads, rough)
-            if centred:
-                counts = self.mechanism.release("center_digits", sums.of_rows)
-                guesses, placed = read_guesses(counts, widths, engine.rows * self.fraction)
-                offsets = lambda rows, _: bounded.clipped_offsets(rows, guesses, widths)  # noqa: E731
+            scale, place = self._scale_and_place(scale)
 
-        # Pass 3: Kendall's matrix, and the mean about the rough centre.
-        exact, exact_offsets = kendall_matrix(
-            engine, options.spatial_sign, scale, options.group_size_for(engine.rows), offsets
-        )
+        # Pass 3: Kendall's matrix, and the mean offset from the rough centre.
+        size, offsets = options.group_size_for(engine.rows), place.offsets() if place else None
+        exact, exact_offsets = kendall_matrix(engine, options.spatial_sign, scale, size, offsets)
         matrix = self.mechanism.release_matrix("directions", exact)
-        if centred:
+        if place:
             totals, count = self._with_count("center", exact_offsets, engine.rows)
-            with np.errstate(over="ignore"):
-                centre = np.clip(guesses + widths * np.clip(totals / count, -1, 1), -LARGEST, LARGEST)
-            if options.standardize:
-                placed &= caps.found
-            centre[~placed] = 0.0
-            self.warnings += cautions.about_centre(names, placed, scale)
+            centre, known = place.centre(totals / count, self.steps["center"].sigma / count)
+            self.warnings += cautions.about_centre(engine.columns, known, place.borrowed, scale)
 
-        result = Estimate(
-            *decompose(matrix, options.k, scale, reference), centre, scale, warnings=self.warnings
-        )
+        result = Estimate(*decompose(matrix, options.k, scale, reference), centre, scale)
         if "scree" in self.steps:
             result.variances = self._scree(result)
         if "histogram" in self.steps:
             result.histogram = self._histogram(result)
+        result.warnings = self.warnings
         return result
+
+    def _scale_and_place(self, scale: np.ndarray | None) -> tuple[np.ndarray | None, Place | None]:
+        """Pass 1: the magnitude of each column. Pass 2: its spread, and roughly where it lies."""
+        engine, standardize, centred = self.engine, self.options.standardize, "center" in self.steps
+        counting = bounded.over_couples(bounded.magnitude_counts)
+        sums = engine.run(Pass("magnitudes", None, counting, fraction=self.fraction))
+        caps = read_caps(self.mechanism.release("magnitudes", sums.of_pairs), sums.couples)
+
+        widths = clip_widths(caps, scale)
+        digits = (lambda rows, _: bounded.digit_counts(rows, widths / 2)) if centred else None
+        squares = _squares(caps.values) if standardize else None
+        sums = engine.run(Pass("spreads and places", digits, squares, fraction=self.fraction))
+        if standardize:
+            totals, couples = self._with_count("scale", sums.of_pairs, sums.couples)
+            spreads, rough = read_spreads(totals, self.steps["scale"].sigma, couples, caps)
+            scale = spreads if spreads.any() else np.ones(len(spreads))
+            self.warnings += cautions.about_scale(engine.columns, spreads, rough)
+        if not centred:
+            return scale, None
+        counts = self.mechanism.release("center_digits", sums.of_rows)
+        guesses, placed = read_guesses(counts, widths / 2, engine.rows * self.fraction)
+        return scale, Place(guesses, widths, placed & (caps.found | (not standardize)), ~caps.found)
 
     def _scree(self, fitted: Estimate) -> np.ndarray:
         """Passes 4 and 5: the spread of each score."""
@@ -115,7 +110,9 @@ class PrivateFit:
     def _histogram(self, fitted: Estimate) -> dict[str, object]:
         """Pass 6: counts on a grid over the first two scores."""
         sigma, n = self.steps["histogram"].sigma, self.engine.rows
-        edges = histogram.frame(fitted, self.options.bins or histogram.default_bins(n, sigma))
+        edges = histogram.frame(
+            fitted, self.options.bins or histogram.default_bins(n, sigma, self.options.groups)
+        )
         sums = self.engine.run(histogram.counting_pass(fitted, edges, self.options.groups))
         counts = self.mechanism.release("histogram", sums.of_rows)[:]
         return histogram.describe(

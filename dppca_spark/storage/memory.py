@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from numbers import Number
 from typing import Any, Literal
 
 import numpy as np
@@ -49,9 +50,12 @@ def _to_arrow(series: Any) -> pa.Array | None:
         series = series.sparse.to_dense()
     for convert in (lambda: series, lambda: [None if cell is None else cell.toArray() for cell in series]):
         try:
-            return pa.array(convert(), from_pandas=True)
+            column = pa.array(convert(), from_pandas=True)
         except (pa.ArrowException, AttributeError, OverflowError, TypeError, ValueError):
             continue
+        # After a first cell that is a date, Arrow reads numbers as dates too.
+        guessed = series.dtype == object and pa.types.is_temporal(column.type)
+        return None if guessed and any(isinstance(cell, Number) for cell in series.dropna()) else column
     return None
 
 

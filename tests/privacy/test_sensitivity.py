@@ -25,7 +25,8 @@ SIGNS = [
     {"sign": "ball", "radius": 1},
     {"sign": "shell", "radius": 2, "inner_radius": 1},
     {"sign": "redescending", "radius": 3, "inner_radius": 1},
-    {"sign": dp.CustomSign(lambda r: 1.0 * (r <= 1), 1)},
+    {"sign": dp.CustomSign(lambda r: 1.0 * (r <= 1), np.float32(1))},
+    {"sign": dp.CustomSign(np.vectorize(lambda r: min(r, 1)), 1)},
 ]
 
 

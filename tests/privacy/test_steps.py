@@ -64,3 +64,17 @@ def test_a_gap_within_the_noise_is_a_warning_and_a_clear_one_is_not():
     rows = spiked(20_000, 6)
     assert dp.fit(rows, k=2, **BUDGET).warnings == []
     assert "within the noise" in dp.fit(rows, k=4, **{**BUDGET, "epsilon": 0.2}).warnings[0]
+
+
+@pytest.mark.parametrize("values", [(1, 3), (10, 25), (5, 20), (-1, 1), (0.5, 1.5)])
+@pytest.mark.parametrize("share", [0.5, 0.1])
+def test_a_column_of_two_values_is_centred_wherever_the_grid_falls(values, share):
+    rows = np.random.default_rng(0).choice(values, size=(30_000, 1), p=[1 - share, share])
+    release = dp.fit(rows, k=1, standardize=True, center=True, **BUDGET)
+    assert abs(release.center[0] - rows.mean()) < 0.1 * rows.std()
+
+
+def test_a_rare_flag_beside_wide_columns_is_not_given_a_centre_of_noise():
+    rows = np.column_stack([spiked(5000, 2) * 1e4, np.arange(5000) % 500 == 0])
+    release = dp.fit(rows, center=True, **BUDGET)
+    assert release.center[2] == 0 and any('for "x3", so 0 is used' in warning for warning in release.warnings)

@@ -205,3 +205,20 @@ def test_scores_are_matched_by_name_and_null_for_skipped_rows(on_engine):
     assert np.allclose(scored[["pc1", "pc2"]], expected, equal_nan=True)
     with pytest.raises(dp.InputError, match='already has a column "pc1"'):
         release.transform(on_engine(table.assign(pc1=0)))
+
+
+def test_units_with_equal_means_stay_equal_however_often_their_rows_repeat(on_engine):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"a": random.choice([0.1, 0.2, 0.3], 600), "b": random.choice([0.1, 0.7], 600)})
+    table["id"] = np.arange(600) // 2
+    repeated = table.loc[table.index.repeat(table.id % 5 + 1)]
+    once, often = (dp.fit(one, method="kendall", privacy_unit="id") for one in (table, on_engine(repeated)))
+    assert np.abs(once.matrix - often.matrix).max() < 1e-13
+
+
+def test_one_unit_with_many_rows_cannot_set_an_arrays_length(on_engine):
+    table = pd.DataFrame(
+        {"v": [[1.0, unit] for unit in range(5)] + [[1.0] * 3] * 50, "id": [*range(5), *[9] * 50]}
+    )
+    release = dp.fit(on_engine(table), privacy_unit="id", on_invalid="skip", **BUDGET)
+    assert (release.n, release.columns) == (6, ["v[0]", "v[1]"])

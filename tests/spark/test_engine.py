@@ -11,6 +11,7 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import dppca_spark as dp
+from dppca_spark.cli import main
 from dppca_spark.engines import sizing
 from dppca_spark.engines.spark import spread_keys
 from tests.support import brute_kendall, parquet_frame, spiked
@@ -131,3 +132,21 @@ def test_the_callers_session_is_left_as_it_was(spark):
     before = sorted(map(tuple, spark.sql("set").collect()))
     dp.fit(spark.range(500).selectExpr("id", "id % 7 as b"), epsilon=1, delta=1e-6, center=True)
     assert sorted(map(tuple, spark.sql("set").collect())) == before
+
+
+def test_one_records_key_does_not_reach_the_release(spark, tmp_path):
+    lines = [f'{{"a": {row}, "b": {row % 3}}}' for row in range(20)]
+    (tmp_path / "in.json").write_text("\n".join([*lines, '{"a": 1, "b": 2, "MARKER": "yes"}']))
+    options = [
+        "--format",
+        "json",
+        "--epsilon",
+        "1",
+        "--delta",
+        "1e-6",
+        "--output",
+        str(tmp_path / "out.json"),
+    ]
+    main(["fit", str(tmp_path / "in.json"), *options])
+    assert dp.Release.load(tmp_path / "out.json").n == 21
+    assert "MARKER" not in (tmp_path / "out.json").read_text()

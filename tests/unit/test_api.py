@@ -1,3 +1,4 @@
+import datetime
 import subprocess
 import sys
 import traceback
@@ -42,6 +43,11 @@ BUDGET = {"epsilon": 1, "delta": 1e-6}
         ({**BUDGET, "sign": dp.CustomSign(lambda r: r / r.max(), 1)}, "elementwise"),
         ({**BUDGET, "sign": dp.CustomSign(lambda r: min(r, 1), 1)}, "numpy.vectorize"),
         ({**BUDGET, "sign": dp.CustomSign(np.sqrt, 0)}, "bound must be"),
+        (
+            {**BUDGET, "sign": dp.CustomSign(lambda r: np.vectorize(lambda x: 1 if x > 1 else x)(r), 1)},
+            "otypes",
+        ),
+        ({**BUDGET, "histogram": True, "bins": 500, "group_by": "g", "groups": [1, 2]}, "fewer bins"),
         ({**BUDGET, "group_size": 1}, "2 or more"),
         ({**BUDGET, "histogram": True, "k": 1}, "k of 2"),
         ({**BUDGET, "histogram": True, "group_by": "g"}, "go together"),
@@ -62,6 +68,7 @@ def test_a_bad_option_is_refused_before_the_table_is_touched(options, message):
         np.array([[1, "MARK" + "ER"], [2, 3]], dtype=object),
         np.array([["MARK" + "ER", "1"], ["2", "3"]]),
         [[1, 2], ["MARK" + "ER"]],
+        pd.DataFrame({"a": [1, 2, 3], "b": [datetime.date(2020, 1, 2), 4, 5]}),
         np.arange(4.0),
         np.ones((3, 2), dtype=complex),
         np.ma.masked_equal([[1, 2], [3, 4], [5, 7]], 4),
@@ -102,6 +109,15 @@ def test_covariance_is_exact_at_an_offset_and_refused_where_it_overflows():
     )
     with pytest.raises(dp.InputError, match="too large"):
         dp.fit(rows * 1e200, method="covariance")
+    with pytest.raises(dp.InputError, match="too small"):
+        dp.fit(rows * 1e-200, method="covariance")
+
+
+def test_ids_may_be_periods_but_not_intervals():
+    table = pd.DataFrame({"a": [1, 2, 3, 9], "id": pd.period_range("2020", periods=2).repeat(2)})
+    assert dp.fit(table, k=1, method="covariance", privacy_unit="id").matrix[0, 0] == np.var([1.5, 6], ddof=1)
+    with pytest.raises(dp.InputError, match="cannot hold IDs"):
+        dp.fit(table.assign(id=pd.cut(table.a, 2)), k=1, method="covariance", privacy_unit="id")
 
 
 def test_auto_looks_at_the_number_of_rows_alone():

@@ -134,3 +134,10 @@ def test_plan_prints_json(run):
 def test_the_reference_names_every_option():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert [key for key in FIT_KEYS if f"`{key}`" not in reference] == []
+
+
+def test_transform_skips_the_cells_that_the_fit_skipped(run):
+    Path("in.csv").write_text("a,b\n" + "1,2\n3,5\n" * 20 + '"1,5",2\n')
+    assert run(f"{FIT} --method kendall --on-invalid skip")[0] == 0
+    assert run("transform out.json in.csv --engine local --output scores.csv")[0] == 0
+    assert pd.read_csv("scores.csv").pc1.isna().tolist() == [False] * 40 + [True]

@@ -125,3 +125,8 @@ def test_rescaling_and_scores_stay_finite():
     scale = np.array([1e-9, 1e-9, 0.0])
     assert np.isfinite(rescale(rows, scale)).all() and rescale(rows, scale)[0, 2] == 0
     assert np.isfinite(project(rows, -rows[0], scale, np.array([[0.8], [-0.6], [0.0]]))).all()
+
+
+def test_a_vectorized_sign_is_not_rounded_by_its_first_pair():
+    sign = CustomSign(np.vectorize(lambda r: 1 if r > 1 else r), 1)
+    assert sign.length(np.array([5.0, 0.5])).tolist() == [1, 0.5]
