@@ -168,7 +168,7 @@ def _write_up(
     steps: Mapping[str, Step],
     reference: np.ndarray | None,
 ) -> Release:
-    sign, size, values, k = options.spatial_sign, options.group_size_for(n), found.eigenvalues, options.k
+    sign, values, k = options.spatial_sign, found.eigenvalues, options.k
     release = {
         "format_version": FORMAT_VERSION,
         "method": options.method,
@@ -191,7 +191,7 @@ def _write_up(
     if options.method == "covariance":
         return Release.from_dict({**release, "variance_shares": shares.proportions(values)})
     release["variance_shares"] = shares.variance_shares(values) if sign == Sign() else None
-    release["pairs"] = {"design": "all"} if size is None else {"design": "groups", "group_size": size}
+    release["pairs"] = options.pair_design(n)
     radii = {"radius": options.radius, "inner_radius": options.inner_radius}
     release["sign"] = {"name": sign.name, "bound": float(sign.bound), **radii}
     if options.private:

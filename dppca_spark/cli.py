@@ -52,11 +52,9 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 def _fit(given: Given) -> None:
-    options, reading, output = (
-        Options.of(_only(given, FIT_KEYS)),
-        Reading(**_only(given, READING_KEYS)),
-        given["output"],
-    )
+    options = Options.of(_only(given, FIT_KEYS))
+    reading = Reading(**_only(given, READING_KEYS))
+    output = given["output"]
     _refuse_same(output, given["input"], "input")
     _refuse_same(output, options.ledger, "ledger", ("", ".releases"))
     run = Run(options, reading)
@@ -86,11 +84,9 @@ def _fit(given: Given) -> None:
 
 
 def _transform(given: Given) -> None:
-    release, reading, engine = (
-        Release.load(given["release"]),
-        Reading(**_only(given, READING_KEYS)),
-        _engine(given),
-    )
+    release = Release.load(given["release"])
+    reading = Reading(**_only(given, READING_KEYS))
+    engine = _engine(given)
     output, overwrite = given["output"], given.get("overwrite", False)
     _refuse_same(output, given["release"], "release")
     tables.check_input(given["input"], reading, engine)
@@ -111,11 +107,9 @@ def _plan(given: Given) -> None:
 def _report(given: Given) -> None:
     from dppca_spark.report.page import render
 
-    release, output, overwrite = (
-        Release.load(given["release"]),
-        given["output"],
-        given.get("overwrite", False),
-    )
+    release = Release.load(given["release"])
+    output = given["output"]
+    overwrite = given.get("overwrite", False)
     _refuse_same(output, given["release"], "release")
     files.check_writable(output, overwrite)
     files.write_whole(output, render(release).encode(), overwrite)

@@ -112,6 +112,10 @@ class Options:
         grouped = self.pairs == "groups" or (self.pairs == "auto" and rows > AUTO_ALL_PAIRS)
         return self.group_size if grouped else None
 
+    def pair_design(self, rows: int) -> dict[str, Any]:
+        size = self.group_size_for(rows)
+        return {"design": "all"} if size is None else {"design": "groups", "group_size": size}
+
     def check_shape(self, rows: int, width: int) -> None:
         if rows < 2:
             counted = "rows" if self.privacy_unit is None else "privacy units"

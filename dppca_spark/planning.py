@@ -15,7 +15,7 @@ from dppca_spark.postprocess.histogram import default_bins
 from dppca_spark.privacy.budget import epsilon_of
 from dppca_spark.privacy.calibration import Step, calibrate, total_mu
 from dppca_spark.privacy.fit import sample_fraction
-from dppca_spark.report.summary import aligned_rows
+from dppca_spark.report.summary import design, step_table
 
 # Rows that a step needs for each unit of its sigma, on a Gaussian column. The fullest magnitude holds 1/3 of
 # the n/2 couples and must stand 6 sigma high; the fullest grid point holds at least half of the rows.
@@ -49,22 +49,17 @@ class Plan:
         return asdict(self)
 
     def __repr__(self) -> str:
-        design = "all pairs" if self.pairs["design"] == "all" else f"groups of {self.pairs['group_size']}"
-        steps = [
-            [s["name"], f"{s['share']:.1%}", f"{s['sensitivity']:.4g}", f"{s['sigma']:.4g}"]
-            for s in self.steps
-        ]
         return "\n".join(
             [
                 f"{self.rows:,} rows and {self.width:,} columns at epsilon {self.epsilon:g}, delta {self.delta:g}",
                 "",
-                f"Pair design     {design}",
+                f"Pair design     {design(self.pairs)}",
                 f"Resolvable gap  {self.resolvable_gap:.3g} between eigenvalues of the matrix",
                 f"Passes          {self.passes}, after a count of the rows",
                 f"Shuffle         {self.shuffle_bytes / 1e9:,.3f} GB",
                 f"Core-seconds    about {float(f'{self.core_seconds:.2g}'):,g} on Spark, from Parquet",
                 "",
-                *aligned_rows([["noise by step", "share", "sensitivity", "sigma"], *steps]),
+                *step_table(self.steps),
                 *(f"Warning: {warning}" for warning in self.warnings),
             ]
         )
@@ -100,7 +95,7 @@ def plan(rows: int, width: int, **given: Any) -> Plan:
         width,
         options.budget.epsilon,
         delta,
-        {"design": "all"} if size is None else {"design": "groups", "group_size": size},
+        options.pair_design(rows),
         sigma,
         noise_floor(sigma, width),
         [asdict(step) for step in steps.values()],

@@ -41,7 +41,7 @@ def spark_session(case_sensitive: bool) -> Iterator[SparkSession]:
             )
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         builder = builder.appName("dppca-spark")
-        if not os.environ.keys() & {"PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME"}:
+        if not os.environ.keys() & {"PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME", "MASTER"}:
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
             builder = builder.config("spark.driver.memory", f"{1024 + 256 * (os.cpu_count() or 1)}m")
     session = builder.getOrCreate()

@@ -6,6 +6,7 @@ later pass.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -21,6 +22,8 @@ from dppca_spark.privacy.calibration import Step
 from dppca_spark.privacy.centre import Place, clip_widths, read_guesses
 from dppca_spark.privacy.noise import Mechanism
 from dppca_spark.privacy.spread import read_caps, read_spreads
+
+log = logging.getLogger("dppca_spark")
 
 
 def sample_fraction(steps: Mapping[str, Step], rows: int) -> float:
@@ -52,6 +55,7 @@ class PrivateFit:
         # Pass 3: Kendall's matrix, and the mean offset from the rough centre.
         size, offsets = options.group_size_for(engine.rows), place.offsets() if place else None
         exact, exact_offsets = kendall_matrix(engine, options.spatial_sign, scale, size, offsets)
+        log.info("Drawing the matrix's noise")
         matrix = self.mechanism.release_matrix("directions", exact)
         if place:
             totals, count = self._with_count("center", exact_offsets, engine.rows)

@@ -35,7 +35,9 @@ def read_caps(counts: Noised, couples: int, ceiling: float | None = None) -> Cap
             continue
         bins = np.arange(max(anchor - _REACH, 0), min(anchor + _REACH + 1, top))
         near = counts[column, bins]
-        bins, near = bins[near > 4 * counts.sigma], near[near > 4 * counts.sigma]
+        # A bin that is only noise costs more the higher it lies, so the far ones must be clearer.
+        clear = near > np.where(bins > anchor + 1, 4.7, 4.0) * counts.sigma
+        bins, near = bins[clear], near[clear]
         caps.values[column], caps.found[column] = np.ldexp(1.0, bins[-1] + LOWEST_EXPONENT), True
         caps.rough_sums[column] = near @ np.ldexp(0.75, bins - bins[-1]) ** 2
     return caps

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -44,12 +44,17 @@ def describe(release: Release) -> str:
         )
     lines.append(guarantee(release))
     if release.privacy:
-        steps = [
-            [s["name"], f"{s['share']:.1%}", f"{s['sensitivity']:.4g}", f"{s['sigma']:.4g}"]
-            for s in release.privacy["steps"]
-        ]
-        lines += ["", *aligned_rows([["noise by step", "share", "sensitivity", "sigma"], *steps])]
+        lines += ["", *step_table(release.privacy["steps"])]
     return "\n".join(lines)
+
+
+def step_table(steps: Sequence[dict[str, Any]]) -> list[str]:
+    cells = [[s["name"], f"{s['share']:.1%}", f"{s['sensitivity']:.4g}", f"{s['sigma']:.4g}"] for s in steps]
+    return aligned_rows([["noise by step", "share", "sensitivity", "sigma"], *cells])
+
+
+def design(pairs: dict[str, Any]) -> str:
+    return "all pairs" if pairs["design"] == "all" else f"groups of {pairs['group_size']}"
 
 
 def headline(release: Release) -> str:
@@ -59,11 +64,7 @@ def headline(release: Release) -> str:
     if release.sign:
         text += f", {printable(release.sign['name'])} sign"
     if release.pairs:
-        text += (
-            ", all pairs"
-            if release.pairs["design"] == "all"
-            else f", groups of {release.pairs['group_size']}"
-        )
+        text += f", {design(release.pairs)}"
     return text
 
 

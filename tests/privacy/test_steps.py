@@ -61,9 +61,9 @@ def test_the_angle_estimate_is_near_the_true_error():
 
 
 def test_a_gap_within_the_noise_is_a_warning_and_a_clear_one_is_not():
-    rows = spiked(20_000, 6)
+    rows = spiked(20_000, 20)
     assert dp.fit(rows, k=2, **BUDGET).warnings == []
-    assert "within the noise" in dp.fit(rows, k=4, **{**BUDGET, "epsilon": 0.2}).warnings[0]
+    assert "within the noise" in dp.fit(rows, k=10, **{**BUDGET, "epsilon": 0.2}).warnings[0]
 
 
 @pytest.mark.parametrize("values", [(1, 3), (10, 25), (5, 20), (-1, 1), (0.5, 1.5)])
