@@ -193,7 +193,7 @@ def _write_up(
     release["variance_shares"] = shares.variance_shares(values) if sign == Sign() else None
     release["pairs"] = options.pair_design(n)
     radii = {"radius": options.radius, "inner_radius": options.inner_radius}
-    release["sign"] = {"name": sign.name, "bound": float(sign.bound), **radii}
+    release["sign"] = {"name": sign.name, "bound": sign.bound, **radii}
     if options.private:
         budget, mu, sigma = options.budget, total_mu(options, n), steps["directions"].sigma
         release["privacy"] = {

@@ -13,6 +13,7 @@ from pyarrow import types
 from dppca_spark.engines.layout import Kind, Layout
 from dppca_spark.errors import InputError, OptionError
 
+Batches = Iterator[pa.RecordBatch]
 VECTOR_FIELDS = ["type", "size", "indices", "values"]
 _CHUNK_VALUES = 2**20
 
@@ -50,6 +51,16 @@ def read_chunks(batches: Iterable[pa.RecordBatch], layout: Layout, widths: Seque
                 else _labels(next(rest), selection.group_by, selection.groups)
             )
             yield Chunk(to_rows(columns[: len(widths)], widths, layout), labels, ids)
+
+
+def sampled(
+    rows: np.ndarray, labels: np.ndarray | None, fraction: float, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each row, with its label, with this probability, whatever its values and its place."""
+    if fraction >= 1:
+        return rows, labels
+    chosen = random.random(len(rows)) < fraction
+    return rows[chosen], None if labels is None else labels[chosen]
 
 
 def to_rows(columns: Sequence[pa.Array], widths: Sequence[int], layout: Layout) -> np.ndarray:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
-from dppca_spark.engines.batches import Chunk, kind_of, lengths, read_chunks, unit_ids
+from dppca_spark.engines.batches import Chunk, kind_of, lengths, read_chunks, sampled, unit_ids
 from dppca_spark.engines.layout import Fields, Selection, choose_layout
 from dppca_spark.engines.units import unit_means
 from dppca_spark.errors import InputError
@@ -33,21 +33,19 @@ def fields_of(schema: pa.Schema) -> Fields:
 
 
 class LocalEngine:
-    def __init__(self, table: Stream, selection: Selection, threads: int | None = None) -> None:
+    def __init__(self, table: Stream, selection: Selection) -> None:
         self.layout = choose_layout(
             fields_of(table.schema), selection, functools.partial(_count_lengths, table)
         )
         self.columns = self.layout.columns
-        self._threads = threads or _cores()
+        self._threads = _cores()
         self._values, self._labels = self._load(table)
         self.rows = len(self._values)
 
     def run(self, work: Pass) -> Sums:
         log.info("Reading the table: %s", work.name)
-        rows, labels, random = self._values, self._labels, np.random.default_rng()
-        if work.fraction < 1:
-            chosen = random.random(len(rows)) < work.fraction
-            rows, labels = rows[chosen], None if labels is None else labels[chosen]
+        random = np.random.default_rng()
+        rows, labels = sampled(self._values, self._labels, work.fraction, random)
         step = max(4096, 2**20 // len(self.columns))
         of_rows, of_pairs, couples = None, None, 0
         if over_rows := work.over_rows:

@@ -6,17 +6,16 @@ import pickle
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
-import pyarrow as pa
 from pyspark import cloudpickle
 
+from dppca_spark.engines.batches import Batches
 from dppca_spark.engines.tally import MOVED
 from dppca_spark.errors import DPPCAError, InputError, RunError
 
 T = TypeVar("T")
-Batches = Iterator[pa.RecordBatch]
 
 _PICKLING = threading.Lock()
 _OUR_MESSAGE = re.compile(r"<dppca-refusal>([^{].*?)</dppca-refusal>", re.DOTALL)
@@ -68,6 +67,11 @@ def guarded(action: Callable[[], T]) -> T:
         refusal = _without_cells(error)
     # Raised out here, so that the original is not even attached as the context.
     raise refusal
+
+
+def analysis_reason(error: Exception) -> str:
+    """The first sentence of an error from Spark's analysis. That reads no rows, so it holds no cell."""
+    return re.split(r" SQLSTATE|;|\n", str(error).strip())[0]
 
 
 def _without_cells(error: Exception) -> DPPCAError:

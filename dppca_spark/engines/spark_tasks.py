@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from dppca_spark.engines.batches import read_chunks
+from dppca_spark.engines.batches import Batches, read_chunks, sampled
 from dppca_spark.engines.layout import Layout
 from dppca_spark.engines.tally import Tally, add, hash_sums
 from dppca_spark.engines.units import unit_means
@@ -24,7 +24,6 @@ SCHEMA = "task int, role int, data binary"
 TALLY, LEFT, RIGHT, ALONE, ALSO_ALONE = range(5)
 # Spark puts 10,000 records in an Arrow batch, so short pieces keep its buffers small.
 _PIECE_BYTES = 2048
-Batches = Iterator[pa.RecordBatch]
 
 
 @dataclass(frozen=True)
@@ -81,9 +80,7 @@ class Job:
             chunks = unit_means(chunks, self.layout.selection)
         for rows, labels, _ in chunks:
             add(tally, seen=len(rows))
-            if self.fraction < 1:
-                chosen = random.random(len(rows)) < self.fraction
-                rows, labels = rows[chosen], None if labels is None else labels[chosen]
+            rows, labels = sampled(rows, labels, self.fraction, random)
             if self.work.over_rows:
                 add(tally, of_rows=self.work.over_rows(rows, labels))
             yield rows

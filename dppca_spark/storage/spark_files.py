@@ -11,7 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_type
 from pyspark.sql.types import DataType, DoubleType, StringType, StructField, StructType
 
-from dppca_spark.engines.spark_calls import Batches, guarded, map_arrow
+from dppca_spark.engines.batches import Batches
+from dppca_spark.engines.spark_calls import guarded, map_arrow
 from dppca_spark.errors import InputError
 from dppca_spark.storage.csv_table import CsvTable, add
 from dppca_spark.storage.files import locate

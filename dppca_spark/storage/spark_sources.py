@@ -10,7 +10,8 @@ from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import DoubleType, StringType
 
-from dppca_spark.engines.spark_calls import Batches, guarded, map_arrow
+from dppca_spark.engines.batches import Batches
+from dppca_spark.engines.spark_calls import analysis_reason, guarded, map_arrow
 from dppca_spark.errors import DPPCAError, InputError, OptionError, suggestion
 from dppca_spark.storage.csv_layout import are_words, check_unique
 from dppca_spark.storage.csv_table import add
@@ -53,8 +54,7 @@ def filtered(frame: DataFrame, where: str) -> DataFrame:
             _ = kept.select("*").schema  # Spark Connect analyses only when it does not know the schema.
             return kept
         except (AnalysisException, ParseException) as error:
-            # Analysis reads no rows, so its message holds none.
-            reason = re.split(r" SQLSTATE|;|\n", str(error).strip())[0]
+            reason = analysis_reason(error)
         if unknown := re.search(r"UNRESOLVED_COLUMN.*? name `(.*?)`", reason):
             raise OptionError(
                 f'--where names an unknown column, "{unknown[1]}".{suggestion(unknown[1], frame.columns)} '

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import re
-
 from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import DataFrame
 
-from dppca_spark.engines.spark_calls import guarded
+from dppca_spark.engines.spark_calls import analysis_reason, guarded
 from dppca_spark.errors import InputError
 
 
@@ -35,8 +33,7 @@ def write_in_place(frame: DataFrame, output: str, overwrite: bool) -> None:
             writer = frame.write.mode("overwrite" if overwrite else "error")
             return writer.parquet(output) if name == output else writer.saveAsTable(name)
         except (AnalysisException, ParseException) as error:
-            # Analysis reads no rows, so its message holds none.
-            reason = re.split(r" SQLSTATE|;|\n", str(error).strip())[0]
+            reason = analysis_reason(error)
         raise exists if "PATH_ALREADY_EXISTS" in reason else InputError(f"Cannot write {output}: {reason}")
 
     guarded(write)
