@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from dppca_spark.kernel.signs import Sign
+from dppca_spark.kernel.tuning import invert
 
 KERNEL_ERROR = 1e-10
 """Bound on the Frobenius error of the mean over pairs, in units of b^2. The sensitivity includes it twice."""
@@ -56,7 +57,7 @@ class Frame:
         Returns the pairs at a delicate distance, if there are any. They get no weight here.
         """
         if self.sign.name == "spherical":
-            np.reciprocal(squares, out=squares)
+            invert(squares)
             return None
         r = np.sqrt(squares)
         r *= self.unit

@@ -8,14 +8,13 @@ then added exactly once: about a nearer centre, or directly.
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from dppca_spark.kernel.direct import direct_sum
 from dppca_spark.kernel.frame import Frame, aligned, robust_centre
 from dppca_spark.kernel.signs import AnySign, Sign
+from dppca_spark.kernel.tuning import product, tile_shape
 
 BLOCK = 8192
 _MAX_DEPTH = 8
@@ -79,7 +78,7 @@ def _products(
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The identity, tile by tile, and the mask of the pairs that it left out."""
     width, marked = a.shape[1], None
-    height, breadth = _tile_shape(width)
+    height, breadth = tile_shape(width)
     lefts = [frame.left(a[top : top + height]) for top in range(0, len(a), height)]
     row_sums = [np.zeros(left.shape[1]) for left in lefts]
     room = aligned(min(height, len(a)) * min(breadth, len(b)))
@@ -97,7 +96,7 @@ def _products(
             if top + height > end:
                 left, row_sum = left[:, : end - top], row_sum[: end - top]
             i, flat = slice(top, top + len(row_sum)), room[: len(row_sum) * len(limit)]
-            tile = _product(left.T, right, flat.reshape(-1, len(limit)))
+            tile = product(left.T, right, flat.reshape(-1, len(limit)))
             if wanted is not None and i.stop > masked_from:
                 first = max(masked_from, top)
                 np.putmask(tile[first - top :], ~wanted[first : i.stop, j], np.inf)
@@ -106,7 +105,7 @@ def _products(
             ) is not None:
                 marked = np.zeros((len(a), len(b)), dtype=bool) if marked is None else marked
                 marked[i, j] = left_out
-            pull += _product(left[:-1], tile, part)
+            pull += product(left[:-1], tile, part)
             row_sum += tile.dot(ones)
         y = columns[:width]
         half += (y * (pull[width] / 2) - pull[:width]) @ y.T
@@ -124,22 +123,6 @@ def _weigh(tile: np.ndarray, limit: np.ndarray | None, frame: Frame) -> np.ndarr
     delicate = frame.to_weights(np.maximum(tile, limit, out=tile))
     tile *= ~close
     return close if delicate is None else close | delicate
-
-
-def _tile_shape(width: int) -> tuple[int, int]:
-    """Tiles of narrow rows stay in the L2 cache. A breadth that is no power of two avoids cache conflicts."""
-    return (max(120, min(280, 6250 // (width + 2) // 8 * 8)), 160) if width <= 200 else (1024, 1024)
-
-
-def _product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """a @ b, in slices of under a million multiplications, which OpenBLAS does without repacking them."""
-    most = 10**6 // b.size
-    if not 12 <= most < len(a):
-        return np.matmul(a, b, out=out)
-    step = math.ceil(len(a) / math.ceil(len(a) / most))
-    for top in range(0, len(a), step):
-        np.matmul(a[top : top + step], b, out=out[top : top + step])
-    return out
 
 
 def _marked(a: np.ndarray, b: np.ndarray, sign: Sign, marked: np.ndarray, depth: int) -> np.ndarray:

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+from dppca_spark.kernel import tuning
 from dppca_spark.kernel.groups import group_sum
 from dppca_spark.kernel.pairs import sum_between, sum_within
 from dppca_spark.kernel.rows import project, rescale
@@ -53,6 +56,12 @@ SIGNS = {
 }
 
 
+@pytest.fixture(params=[False, True], ids=["plain", "avx512"])
+def each_tuning(request, monkeypatch):
+    """Either processor's choices run on any machine."""
+    monkeypatch.setattr(tuning, "has_avx512", lambda: request.param)
+
+
 def kendall(rows, sign, **options):
     return sum_within(rows, sign, **options) * 2 / (len(rows) * (len(rows) - 1))
 
@@ -68,7 +77,7 @@ def test_kernels_match_a_long_double_loop(table, sign_name):
 
 @pytest.mark.parametrize("table", ["nested clusters", "90% equal", "every scale", "integers on the radius"])
 @pytest.mark.parametrize("sign_name", ["spherical", "ball"])
-def test_block_size_and_row_order_change_nothing(table, sign_name):
+def test_block_size_and_row_order_change_nothing(table, sign_name, each_tuning):
     rows, sign = np.tile(hard_tables()[table], (4, 1)), SIGNS[sign_name][0]
     expected = brute_kendall(rows[:N], SIGNS[sign_name][1]) / sign.bound**2 * 16 * (N - 1) / (4 * (4 * N - 1))
     for block in (37, 300, 4096):
@@ -81,6 +90,16 @@ def test_wide_rows_near_the_close_test_stay_within_the_bound(width):
     random = np.random.default_rng(2)
     rows = random.normal(size=(60, width)) + np.repeat([[0], [0], [0], [6], [11], [22]], 10, axis=0)
     assert np.linalg.norm(kendall(rows, Sign()) - brute_kendall(rows)) < TOLERANCE
+
+
+def test_wide_rows_over_several_tiles_give_the_loops_matrix(each_tuning):
+    rows = np.random.default_rng(3).normal(size=(530, 60))
+    assert np.linalg.norm(kendall(rows, Sign()) - brute_kendall(rows)) < TOLERANCE
+
+
+@pytest.mark.skipif(not Path("/proc/cpuinfo").exists(), reason="needs Linux to list the processor's features")
+def test_the_processor_is_recognized():
+    assert tuning.has_avx512() == ("avx512dq" in Path("/proc/cpuinfo").read_text())
 
 
 @given(arrays(float, (48, 3), elements=st.floats(allow_nan=False, allow_infinity=False)))
