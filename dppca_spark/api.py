@@ -121,9 +121,8 @@ class Run:
         if isinstance(options.align_to, Release):
             given["align_to"] = "a release in memory"
         # Not the reader's options, which may hold a password.
-        given |= {
-            key: value for key, value in asdict(self._reading).items() if value and key != "reader_options"
-        }
+        reading = {**asdict(self._reading), "reader_options": None}
+        given |= {key: value for key, value in reading.items() if value is not None}
         return Request(
             options.budget, total_mu(options, rows) ** 2, options.privacy_unit, options.release_id, given
         )

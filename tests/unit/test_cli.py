@@ -102,6 +102,15 @@ def test_no_spelling_of_the_output_reaches_the_ledger(run):
         assert status == 2 and "would change the ledger" in err
 
 
+def test_an_option_of_zero_is_recorded_and_differs_from_none(run):
+    run("ledger init book.json --epsilon 5 --delta 1e-6")
+    line = f"{PRIVATE} --ledger book.json --release-id monday"
+    assert run(line, "--skip-rows", "0")[0] == 0
+    assert json.loads(Path("book.json").read_text())["releases"][0]["options"] == {"skip_rows": 0}
+    status, _, err = run(line)
+    assert status == 3 and "skip_rows was 0, now null" in err
+
+
 def test_flags_override_a_job_file_and_an_unknown_key_gets_a_suggestion(run):
     job = 'input = "in.csv"\r\noutput = "out.json"\r\nengine = "local"\r\n'
     job += 'method = "kendall"\r\nstandardize = true\r\nk = 1\r\n'
