@@ -16,7 +16,7 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
-from accuracy_data import Source, read_gau, real, spiked, synthetic
+from accuracy_data import Source, read_gau, real, sine, spiked, synthetic
 from accuracy_methods import DELTA, METHODS, RADII, RIVALS, Peers, estimates, ours
 from accuracy_plots import draw
 
@@ -29,10 +29,6 @@ NARROW, WIDE = 5, 20
 Cell = tuple[int, float]
 Errors = dict[str, dict[Cell, float]]
 """By method, then by (n, epsilon). NaN where the method ran out of time."""
-
-
-def sine(found: np.ndarray, truth: np.ndarray) -> float:
-    return float(np.linalg.norm(found - truth @ (truth.T @ found), 2))
 
 
 def measure(source: Source, cells: Iterable[Cell], draws: int, peers: Peers) -> Errors:

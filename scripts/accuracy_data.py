@@ -57,3 +57,8 @@ def real(folder: Path) -> list[Source]:
     """Adult's columns differ in units, and only its first direction has a clear gap."""
     adult = np.loadtxt(folder / "adult.csv", delimiter=",", skiprows=1)
     return [sampled("adult", adult / adult.std(axis=0), 1), sampled("gau", read_gau(folder), 2)]
+
+
+def sine(found: np.ndarray, truth: np.ndarray) -> float:
+    """The error of a subspace: the sine of its largest angle from the true one."""
+    return float(np.linalg.norm(found - truth @ (truth.T @ found), 2))

@@ -8,14 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from accuracy_data import sine
 
 import dppca_spark as dp
 
 EVERY_STEP = {"k": 3, "epsilon": 1.0, "delta": 1e-6, "standardize": True, "histogram": True}
-
-
-def sine(a: np.ndarray, b: np.ndarray) -> float:
-    return float(np.linalg.norm(a - b @ (b.T @ a), 2))
 
 
 def real_table(path: Path, runs: int) -> None:

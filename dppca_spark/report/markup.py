@@ -44,24 +44,5 @@ def grid(header: Sequence[str], *bodies: Iterable[Sequence[str]]) -> str:
 
 
 def loading_rows(release: Release, columns: int, directions: int, letters: int) -> list[list[str]]:
-    """A header, then the heaviest columns' first loadings, with the centre and scale if there are any."""
-    shown = min(release.k, directions)
-    extras = {name: values for name in ("center", "scale") if (values := getattr(release, name)) is not None}
-    return [["column", *(f"pc{index + 1}" for index in range(shown)), *extras]] + [
-        [
-            shortened(release.columns[column], letters),
-            *(f"{value:.3f}" for value in release.directions[column, :shown]),
-            *(f"{values[column]:.4g}" for values in extras.values()),
-        ]
-        for column in summary.leading_columns(release, columns)
-    ]
-
-
-def omissions(release: Release, columns: int, directions: int) -> str:
-    """A sentence on what these limits leave out, or nothing."""
-    p, parts = len(release.columns), []
-    if p > columns:
-        parts.append(f"the {columns} heaviest of {p:,} columns")
-    if release.k > directions:
-        parts.append(f"the first {directions} of {release.k} directions")
-    return f"Shown: {' and '.join(parts)}." if parts else ""
+    rows = summary.loading_rows(release, columns, directions)
+    return [[shortened(name, letters), *cells] for name, *cells in rows]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from dppca_spark.report import summary
-from dppca_spark.report.markup import grid, loading_rows, omissions, text
+from dppca_spark.report.markup import grid, loading_rows, text
 
 if TYPE_CHECKING:
     from dppca_spark.release import Release
@@ -17,7 +17,7 @@ def table(release: Release) -> str:
     header, *rows = loading_rows(release, _MOST_COLUMNS, _MOST_DIRECTIONS, _MOST_LETTERS)
     facts = [[name, *cells[:_MOST_DIRECTIONS]] for name, cells in summary.direction_facts(release).items()]
     notes = [
-        omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS),
+        summary.omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS),
         *(f"Warning: {w}" for w in release.warnings),
     ]
     return "".join(

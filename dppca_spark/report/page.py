@@ -12,7 +12,7 @@ import numpy as np
 
 from dppca_spark import __version__
 from dppca_spark.report import plots, promise, summary, svg
-from dppca_spark.report.markup import grid, loading_rows, omissions, text
+from dppca_spark.report.markup import grid, loading_rows, text
 
 if TYPE_CHECKING:
     from dppca_spark.release import Release
@@ -158,7 +158,7 @@ def _guarantee(release: Release) -> str:
 
 def _numbers(release: Release) -> str:
     header, *rows = loading_rows(release, _MOST_COLUMNS, _MOST_DIRECTIONS, _MOST_LETTERS)
-    omitted = omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS)
+    omitted = summary.omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS)
     parts = [_table(header, rows), _note(f"{omitted} The release file holds them all.") if omitted else ""]
     if release.ignored_columns:
         parts.append(_note(f"Not numeric, so not used: {', '.join(release.ignored_columns)}."))

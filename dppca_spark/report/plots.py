@@ -11,7 +11,6 @@ import numpy as np
 from dppca_spark.errors import OptionError
 from dppca_spark.postprocess.eigen import noise_floor
 from dppca_spark.report.layers import Layer, full_count, layers_of, picture
-from dppca_spark.report.markup import omissions
 from dppca_spark.report.sheet import (
     ACCENT,
     ALERT,
@@ -26,7 +25,7 @@ from dppca_spark.report.sheet import (
     styled,
     text_width,
 )
-from dppca_spark.report.summary import leading_columns
+from dppca_spark.report.summary import leading_columns, omissions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,6 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from dppca_spark.report.summary import step_figures
+
 _PURPOSES = {
     "magnitudes": "rough size of each column",
     "scale": "spread of each column",
@@ -60,12 +62,5 @@ def paragraphs(privacy: Mapping[str, Any], n: int) -> dict[str, str]:
 
 def step_rows(privacy: Mapping[str, Any]) -> list[list[str]]:
     return [["step", "what it measures", "share", "sensitivity", "noise σ"]] + [
-        [
-            step["name"],
-            _PURPOSES.get(step["name"], ""),
-            f"{step['share']:.1%}",
-            f"{step['sensitivity']:.4g}",
-            f"{step['sigma']:.4g}",
-        ]
-        for step in privacy["steps"]
+        [step["name"], _PURPOSES.get(step["name"], ""), *step_figures(step)] for step in privacy["steps"]
     ]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,25 +14,11 @@ _MOST_COLUMNS, _MOST_DIRECTIONS = 25, 8
 
 
 def describe(release: Release) -> str:
-    shown, p = min(release.k, _MOST_DIRECTIONS), len(release.columns)
-    extras = {name: values for name in ("center", "scale") if (values := getattr(release, name)) is not None}
-    rows = [["loadings", *(f"pc{index + 1}" for index in range(shown)), *extras]]
-    for column in leading_columns(release, _MOST_COLUMNS):
-        loadings = (f"{value:.3f}" for value in release.directions[column, :shown])
-        rows.append(
-            [
-                printable(release.columns[column]),
-                *loadings,
-                *(f"{one[column]:.6g}" for one in extras.values()),
-            ]
-        )
-    rows.append([])
-    rows += [[name, *cells[:shown]] for name, cells in direction_facts(release).items()]
-    lines = [headline(release), "", *aligned_rows(rows), ""]
-    if p > _MOST_COLUMNS or release.k > shown:
-        lines.append(
-            f"Shown: the {min(p, _MOST_COLUMNS)} heaviest of {p} columns, and {shown} of {release.k} directions."
-        )
+    header, *rows = loading_rows(release, _MOST_COLUMNS, _MOST_DIRECTIONS)
+    facts = [[name, *cells[:_MOST_DIRECTIONS]] for name, cells in direction_facts(release).items()]
+    lines = [headline(release), "", *aligned_rows([["loadings", *header[1:]], *rows, [], *facts]), ""]
+    if omitted := omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS):
+        lines.append(omitted)
     if release.ignored_columns:
         lines.append(f"Not numeric, so not used: {', '.join(map(printable, release.ignored_columns))}")
     if release.histogram:
@@ -48,8 +34,36 @@ def describe(release: Release) -> str:
     return "\n".join(lines)
 
 
+def loading_rows(release: Release, columns: int, directions: int) -> list[list[str]]:
+    """A header, then the heaviest columns' first loadings, with the centre and scale if there are any."""
+    shown = min(release.k, directions)
+    extras = {name: values for name in ("center", "scale") if (values := getattr(release, name)) is not None}
+    return [["column", *(f"pc{index + 1}" for index in range(shown)), *extras]] + [
+        [
+            printable(release.columns[column]),
+            *(f"{value:.3f}" for value in release.directions[column, :shown]),
+            *(f"{values[column]:.6g}" for values in extras.values()),
+        ]
+        for column in leading_columns(release, columns)
+    ]
+
+
+def omissions(release: Release, columns: int, directions: int) -> str:
+    """A sentence on what these limits leave out, or nothing."""
+    p, parts = len(release.columns), []
+    if p > columns:
+        parts.append(f"the {columns} heaviest of {p:,} columns")
+    if release.k > directions:
+        parts.append(f"the first {directions} of {release.k} directions")
+    return f"Shown: {' and '.join(parts)}." if parts else ""
+
+
+def step_figures(step: Mapping[str, Any]) -> list[str]:
+    return [f"{step['share']:.1%}", f"{step['sensitivity']:.4g}", f"{step['sigma']:.4g}"]
+
+
 def step_table(steps: Sequence[dict[str, Any]]) -> list[str]:
-    cells = [[s["name"], f"{s['share']:.1%}", f"{s['sensitivity']:.4g}", f"{s['sigma']:.4g}"] for s in steps]
+    cells = [[step["name"], *step_figures(step)] for step in steps]
     return aligned_rows([["noise by step", "share", "sensitivity", "sigma"], *cells])
 
 
