@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pyspark import cloudpickle
 
 from dppca_spark.engines.batches import Batches
+from dppca_spark.engines.read_ahead import with_read_ahead
 from dppca_spark.engines.tally import MOVED
 from dppca_spark.errors import DPPCAError, InputError, RunError
 
@@ -44,7 +45,7 @@ def map_arrow(frame: Any, function: Callable[[Batches], Batches], schema: Any) -
 
     def task(batches: Batches) -> Batches:
         try:
-            yield from function(batches)
+            yield from with_read_ahead(function, batches)
         except DPPCAError as refusal:
             raise RuntimeError(f"<dppca-refusal>{refusal}</dppca-refusal>") from None
 

@@ -1,6 +1,11 @@
 """What is particular to Spark: its types, its partitions, its errors and its session."""
 
+import os
+import signal
+import socket
+import sys
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +19,7 @@ import dppca_spark as dp
 from dppca_spark.cli import main
 from dppca_spark.engines import sizing
 from dppca_spark.engines.spark import spread_keys
+from dppca_spark.engines.spark_calls import map_arrow
 from tests.support import brute_kendall, parquet_frame, spiked
 
 VALUES = np.round(spiked(40, 4), 3) * (np.random.default_rng(0).random((40, 4)) < 0.6)
@@ -150,3 +156,22 @@ def test_one_records_key_does_not_reach_the_release(spark, tmp_path):
     main(["fit", str(tmp_path / "in.json"), *options])
     assert dp.Release.load(tmp_path / "out.json").n == 21
     assert "MARKER" not in (tmp_path / "out.json").read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the stall is Linux's")
+def test_a_task_ends_although_its_socket_overfills_while_it_writes(spark):
+    def squeezed(batches):
+        """Shrinks this worker's receive buffer below what it has offered the JVM, before each long write."""
+        files = [path for path in Path("/proc/self/fd").iterdir() if path.is_socket()]
+        signal.alarm(90)  # A hang becomes a failure.
+        with socket.socket(fileno=os.dup(int(files[0].name))) as own:
+            for number, batch in enumerate(batches):
+                writes = number % 4 == 3
+                own.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**19 if writes else 2**22)
+                if writes:
+                    yield batch
+        signal.alarm(0)
+
+    frame = spark.range(0, 360_000, 1, 2).select(F.array_repeat(F.col("id").cast("double"), 100).alias("x"))
+    kept = np.arange(360_000)[np.arange(360_000) % 180_000 // 10_000 % 4 == 3]
+    assert map_arrow(frame, squeezed, frame.schema).agg(F.sum(F.col("x")[0])).first()[0] == kept.sum()
