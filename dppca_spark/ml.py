@@ -14,10 +14,11 @@ from pyspark.ml.param.shared import HasInputCol, HasInputCols, HasOutputCol
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 
 from dppca_spark.api import fit
-from dppca_spark.errors import OptionError, suggestion
-from dppca_spark.options import Options
+from dppca_spark.errors import InputError, OptionError, suggestion
+from dppca_spark.options import Options, read
 from dppca_spark.release import Release
 from dppca_spark.scoring import score_frame, scorer_of
+from dppca_spark.storage.memory import table_kind
 from dppca_spark.storage.release_format import sources
 
 
@@ -47,10 +48,10 @@ class _Stage(HasInputCol, HasInputCols, HasOutputCol, DefaultParamsReadable, Def
 
     def _inputs(self) -> list[str] | None:
         one, many = self._given("inputCol"), self._given("inputCols")
-        named = [names for names in (one and [one], many, self._given("columns")) if names]
+        named = [names for names in (one, many, self._given("columns")) if names is not None]
         if len(named) > 1:
             raise OptionError("Set only one of inputCol, inputCols and columns.")
-        return named[0] if named else None
+        return list(read("the input columns", "names", named[0])) if named else None
 
 
 def _add_accessors(name: str) -> None:
@@ -99,14 +100,20 @@ class DPPCAModel(Model, _Stage):
 
     def _transform(self, dataset: Any) -> Any:
         release = self.release
-        read = sources(release.columns, release.array_lengths)
-        names = self._inputs() or list(read)
-        if set(names) != set(read):
+        if table_kind(dataset) != "spark":
+            raise InputError(
+                "The model scores a Spark DataFrame. For other tables, use model.release.transform."
+            )
+        if self._given("k") not in (None, release.k):
+            raise OptionError(f"The model has {release.k} directions, and k cannot change after the fit.")
+        used = sources(release.columns, release.array_lengths)
+        names = self._inputs() or list(used)
+        if set(names) != set(used):
             # As in MLlib, a model can be pointed at other columns that hold the same features.
-            if len(names) != len(read):
-                raise OptionError(f"The model reads {len(read)} columns, and {len(names)} are named.")
-            read = dict(zip(names, read.values(), strict=True))
-        scorer = scorer_of(release, self._given("onInvalid"), read)
+            if len(names) != len(used):
+                raise OptionError(f"The model reads {len(used)} columns, and {len(names)} are named.")
+            used = dict(zip(names, used.values(), strict=True))
+        scorer = scorer_of(release, self._given("onInvalid"), used)
         return score_frame(scorer, dataset, [self.getOutputCol()], VectorUDT())
 
 

@@ -267,7 +267,7 @@ _READERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "path": ("a path or URI", lambda value: _typed(os.fspath(value), str)),
     "release": (
         "a release or its path",
-        lambda value: value if hasattr(value, "directions") else os.fspath(value),
+        lambda value: value if hasattr(value, "directions") else _typed(os.fspath(value), str),
     ),
     "names": (
         "a list of column names",

@@ -85,8 +85,9 @@ class Release:
         """n synthetic (pc1, pc2) points from the released histogram, or from one group's. It costs no budget."""
         if self.histogram is None:
             raise OptionError("This release has no histogram to draw from. Fit with histogram=True.")
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise OptionError(f"n must be a whole number from 0 up, not {n!r}.")
+        for name, value in (("n", n), ("seed", 0 if seed is None else seed)):
+            if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
+                raise OptionError(f"{name} must be a whole number from 0 up, not {value!r}.")
         groups = self.histogram.get("groups", {})
         if group is not None and str(group) not in groups:
             raise OptionError(f'The histogram has no group "{group}". It has: {", ".join(groups) or "none"}.')

@@ -13,7 +13,7 @@ import pyarrow as pa
 from dppca_spark.engines.batches import VECTOR_FIELDS, to_rows
 from dppca_spark.engines.layout import Fields, Layout, Selection, require_columns
 from dppca_spark.engines.local import fields_of
-from dppca_spark.errors import DPPCAWarning, InputError, OptionError
+from dppca_spark.errors import DPPCAWarning, InputError, OptionError, RunError
 from dppca_spark.kernel.rows import project
 from dppca_spark.storage.memory import as_stream, table_kind
 from dppca_spark.storage.release_format import sources
@@ -110,8 +110,27 @@ def score_frame(scorer: Scorer, frame: Any, names: Sequence[str], vector_type: A
         StructField(alias, field.dataType, field.nullable, field.metadata)
         for alias, field in zip(aliases, [*frame.schema, *added], strict=True)
     ]
-    scored = guarded(lambda: map_arrow(table.frame.select("*", *features), score, StructType(schema)))
-    return scored.toDF(*frame.columns, *names)
+    try:
+        scored = guarded(lambda: map_arrow(table.frame.select("*", *features), score, StructType(schema)))
+        return guarded(lambda: scored.toDF(*frame.columns, *names))
+    except RunError:
+        _check_carried(table.frame, frame.columns)
+        raise
+
+
+def _check_carried(frame: Any, names: Sequence[str]) -> None:
+    """Name a column whose type Spark cannot pass through Arrow. This plans queries and runs none."""
+    from dppca_spark.engines.spark_calls import guarded, map_arrow
+
+    for name, field in zip(names, frame.schema, strict=True):
+        alone = frame.select(field.name)
+        try:
+            guarded(lambda alone=alone: map_arrow(alone, iter, alone.schema).schema)  # type: ignore[misc]
+        except RunError:
+            raise InputError(
+                f'Spark cannot pass column "{name}", of type {field.dataType.simpleString()}, through Arrow. '
+                "Cast it to a string or drop it first."
+            ) from None
 
 
 def _scored_stream(scorer: Scorer, stream: Stream, names: Sequence[str]) -> Stream:

@@ -43,7 +43,8 @@ def find_layout(opening: bytes, reading: Reading, path: str) -> Layout | None:
     if hint := re.match(rb'"?sep=([^\w\r\n"\x80-\xff])"?(?:\r\n?|\n)', opening, re.IGNORECASE):
         delimiters, start = reading.delimiter or hint[1].decode(), hint.end()
     if reading.skip_rows:
-        start = max((line.end() for line in islice(_LINE.finditer(opening), reading.skip_rows)), default=0)
+        skipped = islice(_LINE.finditer(opening), min(reading.skip_rows, len(opening)))
+        start = max((line.end() for line in skipped), default=0)
     samples = {delimiter: _sample(opening, start, delimiter) for delimiter in delimiters}
     if not all(samples.values()):
         return None
@@ -58,6 +59,12 @@ def find_layout(opening: bytes, reading: Reading, path: str) -> Layout | None:
             f"{path} has no header that names each of its columns in words. Add one, with a cell for each "
             "column. If it has one, give the number of lines above it with --skip-rows (0 for none), and the "
             "--delimiter if that is unusual."
+        )
+    if not told and _another_header(samples[delimiter], layout):
+        # Taking the later one would let a row of words put its cells into the release as names.
+        raise InputError(
+            f"{path} has more than one row of words above its numbers, and either could be the header. Give the "
+            "number of lines above the header with --skip-rows (0 for none), and remove any row of units."
         )
     check_unique([name for name in layout.names if name], path)
     return layout
@@ -120,6 +127,17 @@ def _header(records: Sequence[_Record], delimiter: str, told: bool) -> Layout | 
         if told:
             return _named(names, delimiter, record.end)
     return None
+
+
+def _another_header(records: Sequence[_Record], layout: Layout) -> bool:
+    """Whether a row between the header and the first row of numbers has its own word for every column."""
+    found, named = False, sum(map(bool, layout.names)) - (layout.names[0] == "_c0")
+    for record in records:
+        if record.end > layout.start:
+            if numbers := tally(pa.array(record.cells, pa.string()), settled=True).numbers:
+                return found and numbers > 1
+            found |= len(set(record.cells) - {""}) >= named and are_words(record.cells)
+    return False
 
 
 def _one_column(samples: dict[str, list[_Record]], told: bool, path: str) -> Layout | None:

@@ -26,6 +26,8 @@ _SAME_AS = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
 
 def scheme_of(path: Location) -> str:
     """The kind of store, such as "s3". A plain path is a "file"."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A path must be text or a Path, not {type(path).__name__}.")
     match = _SCHEME.match(os.fspath(path))
     scheme = (match[1] or match[2]).lower() if match else "file"
     return _SAME_AS.get(scheme, scheme)
@@ -33,7 +35,7 @@ def scheme_of(path: Location) -> str:
 
 def locate(path: Location) -> tuple[fs.FileSystem, str]:
     """The file system that holds a path or URI, and the path within it."""
-    text, scheme = os.fspath(path), scheme_of(path)
+    scheme, text = scheme_of(path), os.fspath(path)
     if not text or "\0" in text:
         raise InputError(f"{text!r} is not a path.")
     if scheme == "file":
@@ -160,9 +162,21 @@ def _target(path: Location, overwrite: bool) -> tuple[fs.FileSystem, str]:
         inner = os.path.realpath(inner)  # Write through a symbolic link, not over it.
         if not os.path.isdir(folder := os.path.dirname(inner)):
             raise InputError(f'Cannot write "{path}": there is no folder "{folder}". Create it first.')
-    if kind != fs.FileType.NotFound and not overwrite:
-        raise _taken(path)
+    if kind != fs.FileType.NotFound:
+        if _is_ledger(store, inner) or _is_ledger(store, os.path.dirname(inner).removesuffix(".releases")):
+            raise InputError(
+                f'"{path}" is a ledger or part of one, and is never replaced. Choose another path.'
+            )
+        if not overwrite:
+            raise _taken(path)
     return store, inner
+
+
+def _is_ledger(store: fs.FileSystem, inner: str) -> bool:
+    with contextlib.suppress(OSError), store.open_input_file(inner) as file:
+        opening = file.read(256)
+        return b'"format_version":' in opening and b'"total_epsilon":' in opening
+    return False
 
 
 def _local(text: str) -> str:

@@ -272,7 +272,7 @@ def _same_id(book: Json, entry: Json) -> list[Json]:
             for one in (earlier[0], entry)
         )
         if keys := sorted(key for key in old | new if old.get(key) != new.get(key)):
-            changes = "; ".join(f"{key} was {_json(old.get(key))}, now {_json(new.get(key))}" for key in keys)
+            changes = "; ".join(f"{key} was {_set(old.get(key))}, now {_set(new.get(key))}" for key in keys)
             raise LedgerError(
                 f'Release "{name}" was made with other options: {changes}. Use the same options to get it '
                 "again, or a new --release-id. Nothing was spent."
@@ -355,6 +355,10 @@ def _encode(value: Json) -> bytes:
 
 def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def _set(option: object) -> str:
+    return "the default" if option is None else _json(option)
 
 
 def _is_text_or_none(value: object) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from numbers import Number
 from typing import Any, Literal
@@ -39,6 +40,8 @@ def as_stream(table: Any) -> Stream:
 def _from_pandas(frame: Any) -> Stream:
     fields, columns = [], []
     for index, name in enumerate(frame.columns):
+        if re.search("[\ud800-\udfff]", str(name)):
+            raise InputError(f"The name of column {index + 1} is not valid Unicode. Rename it.")
         column = _to_arrow(frame.iloc[:, index])
         columns.append(pa.nulls(len(frame)) if column is None else column)
         fields.append(pa.field(str(name), columns[-1].type, metadata=MIXED if column is None else None))

@@ -117,7 +117,7 @@ def _privacy(privacy: Any) -> bool:
     _numbers([privacy["epsilon"], privacy["delta"]], 2, least=5e-324)
     for step in privacy["steps"]:
         _numbers([step["sensitivity"], step["sigma"], step["share"]], 3, least=5e-324)
-    _texts([privacy["calibration"], privacy["privacy_unit"] or ""])
+    _texts([privacy["calibration"], "" if privacy["privacy_unit"] is None else privacy["privacy_unit"]])
     return "directions" in _texts([step["name"] for step in privacy["steps"]])
 
 

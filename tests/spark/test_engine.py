@@ -175,3 +175,13 @@ def test_a_task_ends_although_its_socket_overfills_while_it_writes(spark):
     frame = spark.range(0, 360_000, 1, 2).select(F.array_repeat(F.col("id").cast("double"), 100).alias("x"))
     kept = np.arange(360_000)[np.arange(360_000) % 180_000 // 10_000 % 4 == 3]
     assert map_arrow(frame, squeezed, frame.schema).agg(F.sum(F.col("x")[0])).first()[0] == kept.sum()
+
+
+@pytest.mark.parametrize("odd", ["interval '1-2' year to month", "array()"])
+def test_transform_names_a_column_that_arrow_cannot_carry(spark, odd):
+    release = dp.fit(spiked(9, 2), method="covariance")
+    frame = spark.range(3).selectExpr("id as x1", "id as x2", f"{odd} as z")
+    try:
+        assert release.transform(frame).count() == 3  # Some versions of Spark can carry some of them.
+    except dp.InputError as refusal:
+        assert 'column "z"' in str(refusal)

@@ -88,3 +88,15 @@ def test_mistakes_are_refused_before_any_budget_is_spent(frame):
         DPPCA(outputCol="a", epsilon=1, delta=1e-6).fit(frame)
     with pytest.raises(dp.OptionError, match="only one of"):
         DPPCA(inputCol="a", inputCols=["b"], epsilon=1, delta=1e-6).fit(frame)
+    with pytest.raises(dp.OptionError, match="is empty"):
+        DPPCA(inputCols=[], epsilon=1, delta=1e-6).fit(frame)
+
+
+def test_a_model_refuses_what_it_cannot_score(frame):
+    model = DPPCAModel.load(str(SAMPLES / "model-v1"))
+    with pytest.raises(dp.InputError, match="scores a Spark DataFrame"):
+        model.transform(pd.DataFrame(ROWS, columns=list("abc")))
+    with pytest.raises(dp.OptionError, match="k cannot change"):
+        model.copy().setK(2).transform(frame)
+    with pytest.raises(dp.OptionError, match='"a" is repeated'):
+        model.copy().setInputCols(["a", "a"]).transform(frame)

@@ -102,13 +102,28 @@ def test_no_spelling_of_the_output_reaches_the_ledger(run):
         assert status == 2 and "would change the ledger" in err
 
 
+def test_no_command_overwrites_a_ledger_that_it_was_not_told_of(run):
+    run("ledger init book.json --epsilon 5 --delta 1e-6")
+    run(PRIVATE, "--ledger", "book.json")
+    kept = {
+        path: path.read_bytes() for path in (Path("book.json"), *Path("book.json.releases").glob("*.json"))
+    }
+    assert len(kept) == 2
+    for command in (PRIVATE, "transform out.json in.csv --engine local"):
+        for path, content in kept.items():
+            status, _, err = run(command, "--output", str(path), "--overwrite")
+            assert status == 2 and "never replaced" in err and path.read_bytes() == content
+    with pytest.raises(dp.InputError, match="never replaced"):
+        dp.Release.load("out.json").save("book.json")
+
+
 def test_an_option_of_zero_is_recorded_and_differs_from_none(run):
     run("ledger init book.json --epsilon 5 --delta 1e-6")
     line = f"{PRIVATE} --ledger book.json --release-id monday"
     assert run(line, "--skip-rows", "0")[0] == 0
     assert json.loads(Path("book.json").read_text())["releases"][0]["options"] == {"skip_rows": 0}
     status, _, err = run(line)
-    assert status == 3 and "skip_rows was 0, now null" in err
+    assert status == 3 and "skip_rows was 0, now the default" in err
 
 
 def test_flags_override_a_job_file_and_an_unknown_key_gets_a_suggestion(run):

@@ -83,6 +83,9 @@ REFUSED = {
     "no header and missing cells": (f"{MARKER},NA\nb,3\nc,5\n", "no header"),
     "no header in one column": ("1,5\n2,5\n3,5\n", "no header"),
     "header one short": (f"a,b\n{MARKER},1,2\nr2,3,4\n", "no header"),
+    "title as wide as the table": ("Sales, May 2024\n\na,b\n1,2\n3,4\n", "either could be the header"),
+    "wide note, then a short one": ("# By, HR\nDraft,\na,b\n1,2\n3,4\n", "either could be the header"),
+    "first row all words": (f"a,b\n{MARKER},x\n1,2\n3,4\n", "either could be the header"),
     "spaces for a delimiter": ("a b\n1 234\n2 345\n", "--delimiter space"),
     "repeated name": ("a,b, a\n1,2,3\n4,5,6\n", 'more than one column named "a"'),
     "long row": (CLEAN.replace("Al,", f"Al,{MARKER},"), "header's 4 cells"),
@@ -123,6 +126,8 @@ def test_options_settle_what_a_file_leaves_open(read):
     assert read("a;b\n1.234;1\n5.678;2\n", decimal="point")["a"] == [1.234, 5.678]
     assert read("2019,2020\n1,2\n3,4\n", skip_rows=0) == {"2019": [1, 3], "2020": [2, 4]}
     assert read("x,y\n\na,b\n1,2\n3,4\n", skip_rows=2) == {"a": [1, 3], "b": [2, 4]}
+    with pytest.raises(InputError, match="empty below the skipped lines"):
+        read(CLEAN, skip_rows=10**20)
     assert read("a b\n1 234\n2 345\n", delimiter="space") == {"a": [1, 2], "b": [234, 345]}
     assert read("вес,рост\n1,2\n3,4\n".encode("cp1251"), encoding="cp1251") == {"вес": [1, 3], "рост": [2, 4]}
 

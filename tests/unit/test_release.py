@@ -111,3 +111,24 @@ def test_variance_shares_undo_the_signs_flattening():
 
 def test_scree_is_pooled_where_it_would_rise():
     assert non_increasing(np.array([5.0, 1, 2, 6, 0])).tolist() == [5, 3, 3, 3, 0]
+
+
+def test_arguments_of_the_wrong_kind_are_refused():
+    release = dp.Release.load(SAMPLE)
+    odd_name = pd.DataFrame(spiked(9, 2), columns=pd.Index(["a", "\udc80"], dtype=object))
+    for action, message in (
+        (lambda: release.sample_scores(True), "n must be"),
+        (lambda: release.sample_scores(3, seed=-1), "seed must be"),
+        (lambda: release.save(None), "A path must be"),
+        (lambda: dp.Release.load(b"x"), "A path must be"),
+        (lambda: dp.fit(spiked(9, 2), method="kendall", align_to=b"x"), "align_to must be"),
+        (lambda: dp.fit(odd_name, method="kendall"), "column 2 is not valid Unicode"),
+        (
+            lambda: dp.Release.from_dict(
+                {**release.to_dict(), "privacy": {**release.privacy, "privacy_unit": 0}}
+            ),
+            "damaged",
+        ),
+    ):
+        with pytest.raises(dp.DPPCAError, match=message):
+            action()
