@@ -196,6 +196,9 @@ class Options:
         )
         for name, weight in (self.shares or {}).items():
             _require(name in SHARES, f'shares has no step "{name}". The steps are {", ".join(SHARES)}.')
+            _require(
+                name in self.parts, f'shares names "{name}", which is not asked for. Ask for it, or drop it.'
+            )
             _require(1e-6 <= weight <= 1e6, f"The share of {name} must be from 1e-6 to 1e6, not {weight}.")
 
 

@@ -103,7 +103,10 @@ def plan(rows: int, width: int, **given: Any) -> Plan:
         round((copies + dealt_spreads * fraction) * packed),
         seconds + sizing.noise_seconds(width, "magnitudes" in steps, cells),
         _too_small(steps, rows, width, options.spatial_sign.bound)
-        + cautions.about_delta(delta, rows, epsilon_of(total_mu(options, rows), 0.1 / rows)),
+        + cautions.about_delta(delta, rows, epsilon_of(total_mu(options, rows), 0.1 / rows))
+        + (
+            [] if options.ledger is None else ["plan does not open the ledger. `ledger show` gives its room."]
+        ),
     )
 
 

@@ -114,7 +114,8 @@ def _refusal(text: str, source: str, reading: Reading) -> DPPCAError | None:
     kind = reading.format or "parquet"
     if re.search(r"(TABLE_OR_VIEW|SCHEMA|CATALOG)_NOT_FOUND|REQUIRES_SINGLE_PART_NAMESPACE", text):
         return InputError(
-            f"Spark's catalog has no {name}. Check its name, and the catalog that the session uses."
+            f"Spark's catalog has no {name}. Check its name, and the catalog that the session uses. "
+            "A Hive metastore needs spark-submit --conf spark.sql.catalogImplementation=hive."
         )
     if re.search(r"DATA_SOURCE_NOT_FOUND|Failed to find (the )?data source", text):
         return OptionError(f"Spark has no source named {kind}. Check --format, or add its package to Spark.")

@@ -56,7 +56,7 @@ def test_mu_keeps_delta_and_wastes_nothing(log_epsilon, log_delta):
 
 
 @pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)))
-@pytest.mark.parametrize("more", [{}, {"on_invalid": "skip", "shares": {"directions": 5, "scree": 0.01}}])
+@pytest.mark.parametrize("more", [{}, {"on_invalid": "skip", "shares": {"directions": 500}}])
 def test_the_steps_spend_the_whole_budget_and_never_more(flags, more):
     options = dict(zip(["standardize", "center", "scree", "histogram"], flags, strict=True))
     steps = dp.plan(5000, 7, epsilon=1, delta=1e-6, **options, **more).steps

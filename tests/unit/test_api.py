@@ -52,6 +52,7 @@ BUDGET = {"epsilon": 1, "delta": 1e-6}
         ({**BUDGET, "histogram": True, "k": 1}, "k of 2"),
         ({**BUDGET, "histogram": True, "group_by": "g"}, "go together"),
         ({**BUDGET, "bins": 9}, "Add --histogram"),
+        ({**BUDGET, "shares": {"scale": 1}}, '"scale", which is not asked for'),
         ({**BUDGET, "shares": {"centre": 1}}, 'no step "centre"'),
         ({**BUDGET, "release_id": "x"}, "needs a ledger"),
     ],

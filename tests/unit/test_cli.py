@@ -155,6 +155,12 @@ def test_plan_prints_json(run):
     assert plan["sigma"] == pytest.approx(4.224679 * (8**0.5 / 1e8 + 2e-10))
 
 
+def test_plan_says_that_it_leaves_the_ledger_out(run):
+    assert (
+        "does not open the ledger" in run("plan --rows 1e6 --width 3 --epsilon 1 --delta 1e-8 --ledger x")[1]
+    )
+
+
 def test_the_reference_names_every_option():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert [key for key in FIT_KEYS if f"`{key}`" not in reference] == []
