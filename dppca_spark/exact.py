@@ -44,7 +44,7 @@ def exact_fit(engine: Engine, options: Options, reference: np.ndarray | None) ->
             (result.directions * (_finite(covariance) @ result.directions)).sum(axis=0), 0
         )
     if options.histogram:
-        edges = histogram.frame(result, options.bins or histogram.default_bins(n, 1.0, options.groups))
+        edges = histogram.frame(result, options.bins_for(n, 1.0))
         counts = engine.run(histogram.counting_pass(result, edges, options.groups)).of_rows
         result.histogram = histogram.describe(edges, counts, options.groups)
     return result

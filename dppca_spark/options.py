@@ -15,7 +15,7 @@ import numpy as np
 from dppca_spark.engines.layout import MAX_WIDTH, Selection
 from dppca_spark.errors import InputError, OptionError, suggestion
 from dppca_spark.kernel.signs import SIGNS, AnySign, CustomSign, Sign
-from dppca_spark.postprocess.histogram import MAX_CELLS
+from dppca_spark.postprocess.histogram import MAX_CELLS, default_bins
 from dppca_spark.privacy.budget import Budget
 
 AUTO_ALL_PAIRS, MAX_ALL_PAIRS = 100_000, 10_000_000
@@ -111,6 +111,10 @@ class Options:
         """Rows in a group, or None for all pairs."""
         grouped = self.pairs == "groups" or (self.pairs == "auto" and rows > AUTO_ALL_PAIRS)
         return self.group_size if grouped else None
+
+    def bins_for(self, rows: int, sigma: float) -> int:
+        """The histogram's cells an axis."""
+        return self.bins or default_bins(rows, sigma, self.groups)
 
     def pair_design(self, rows: int) -> dict[str, Any]:
         size = self.group_size_for(rows)

@@ -11,7 +11,6 @@ from dppca_spark.errors import OptionError
 from dppca_spark.options import Options, read
 from dppca_spark.postprocess import cautions
 from dppca_spark.postprocess.eigen import noise_floor
-from dppca_spark.postprocess.histogram import default_bins
 from dppca_spark.privacy.budget import epsilon_of
 from dppca_spark.privacy.calibration import Step, calibrate, total_mu
 from dppca_spark.privacy.fit import sample_fraction
@@ -88,7 +87,7 @@ def plan(rows: int, width: int, **given: Any) -> Plan:
     seconds = pairs + sizing.moving_seconds(passes * packed, (copies + dealt_spreads * fraction) * packed)
     delta, cells = options.budget.delta, 0
     if options.histogram:
-        bins = options.bins or default_bins(rows, steps["histogram"].sigma, options.groups)
+        bins = options.bins_for(rows, steps["histogram"].sigma)
         cells = bins**2 * len(options.groups or [""])
     return Plan(
         rows,

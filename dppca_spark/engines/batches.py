@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from dppca_spark.engines.layout import Kind, Layout
+from dppca_spark.engines.layout import Kind, Layout, unfit_for_labels
 from dppca_spark.errors import InputError, OptionError
 
 Batches = Iterator[pa.RecordBatch]
@@ -133,7 +133,7 @@ def _plain(column: pa.Array, name: str) -> pa.Array:
     column = column.dictionary_decode() if types.is_dictionary(column.type) else column
     column = column.storage if isinstance(column, pa.ExtensionArray) else column
     if types.is_nested(column.type) or types.is_float16(column.type):
-        raise InputError(f'Column "{name}" cannot hold IDs or labels. Cast it to text or whole numbers.')
+        raise unfit_for_labels(name)
     views = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
     return column.cast(views.get(str(column.type), column.type))
 

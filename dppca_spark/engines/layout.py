@@ -65,7 +65,7 @@ def choose_layout(
         )
     for name in selection.labels:
         if kinds[name] not in ("number", "other"):
-            raise InputError(f'Column "{name}" cannot hold IDs or labels. Cast it to text or whole numbers.')
+            raise unfit_for_labels(name)
     _require_width(len(names))
     sources = {
         name: _length(name, count_lengths(name, selection.unit)) if kinds[name] == "array" else None
@@ -88,6 +88,10 @@ def require_columns(fields: Fields, names: Sequence[str], numeric: Sequence[str]
         if kinds[name] not in ("number", "array"):
             what = "mixes values of several types" if kinds[name] == "mixed" else "is not numeric"
             raise InputError(f'Column "{name}" {what}. Cast it to a number, or leave it out.')
+
+
+def unfit_for_labels(name: str) -> InputError:
+    return InputError(f'Column "{name}" cannot hold IDs or labels. Cast it to text or whole numbers.')
 
 
 def _length(name: str, counts: Mapping[int, int]) -> int:

@@ -114,9 +114,7 @@ class PrivateFit:
     def _histogram(self, fitted: Estimate) -> dict[str, object]:
         """Pass 6: counts on a grid over the first two scores."""
         sigma, n = self.steps["histogram"].sigma, self.engine.rows
-        edges = histogram.frame(
-            fitted, self.options.bins or histogram.default_bins(n, sigma, self.options.groups)
-        )
+        edges = histogram.frame(fitted, self.options.bins_for(n, sigma))
         sums = self.engine.run(histogram.counting_pass(fitted, edges, self.options.groups))
         counts = self.mechanism.release("histogram", sums.of_rows)[:]
         return histogram.describe(

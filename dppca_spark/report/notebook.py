@@ -15,7 +15,7 @@ _MOST_COLUMNS, _MOST_DIRECTIONS, _MOST_LETTERS = 12, 6, 60
 
 def table(release: Release) -> str:
     header, *rows = loading_rows(release, _MOST_COLUMNS, _MOST_DIRECTIONS, _MOST_LETTERS)
-    facts = [[name, *cells[:_MOST_DIRECTIONS]] for name, cells in summary.direction_facts(release).items()]
+    facts = summary.fact_rows(release, _MOST_DIRECTIONS)
     notes = [
         summary.omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS),
         *(f"Warning: {w}" for w in release.warnings),

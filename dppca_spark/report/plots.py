@@ -25,7 +25,7 @@ from dppca_spark.report.sheet import (
     styled,
     text_width,
 )
-from dppca_spark.report.summary import leading_columns, omissions
+from dppca_spark.report.summary import counted, leading_columns, omissions
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -125,7 +125,7 @@ def histogram(release: Release) -> Figure:
     if release.histogram is None:
         raise OptionError("This release has no histogram to plot. Fit with histogram=True.")
     x, y = release.histogram["x_edges"], release.histogram["y_edges"]
-    extent, layers, unit = (x[0], x[-1], y[0], y[-1]), layers_of(release.histogram), _counted(release)
+    extent, layers, unit = (x[0], x[-1], y[0], y[-1]), layers_of(release.histogram), counted(release)
     apart = layers if release.histogram.get("groups") else []
     across = int(np.clip(len(apart), 3, 5))
     height = 216 if apart else _INNER
@@ -236,7 +236,3 @@ def _axis_name(release: Release, index: int) -> str:
 def _column_label(release: Release, column: int, room: float) -> str:
     mark = " (left out)" if release.scale is not None and release.scale[column] == 0 else ""
     return fitted(release.columns[column], room - text_width(mark)) + mark
-
-
-def _counted(release: Release) -> str:
-    return "units" if release.privacy and release.privacy["privacy_unit"] else "rows"

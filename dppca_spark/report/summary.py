@@ -15,7 +15,7 @@ _MOST_COLUMNS, _MOST_DIRECTIONS = 25, 8
 
 def describe(release: Release) -> str:
     header, *rows = loading_rows(release, _MOST_COLUMNS, _MOST_DIRECTIONS)
-    facts = [[name, *cells[:_MOST_DIRECTIONS]] for name, cells in direction_facts(release).items()]
+    facts = fact_rows(release, _MOST_DIRECTIONS)
     lines = [headline(release), "", *aligned_rows([["loadings", *header[1:]], *rows, [], *facts]), ""]
     if omitted := omissions(release, _MOST_COLUMNS, _MOST_DIRECTIONS):
         lines.append(omitted)
@@ -71,10 +71,16 @@ def design(pairs: dict[str, Any]) -> str:
     return "all pairs" if pairs["design"] == "all" else f"groups of {pairs['group_size']}"
 
 
+def counted(release: Release) -> str:
+    """What n counts."""
+    return "units" if release.privacy and release.privacy["privacy_unit"] else "rows"
+
+
 def headline(release: Release) -> str:
     kind = {"private": "Private", "kendall": "Robust (kendall)", "covariance": "Classical (covariance)"}
-    unit = "units" if release.privacy and release.privacy["privacy_unit"] else "rows"
-    text = f"{kind[release.method]} PCA of {release.n:,} {unit} and {len(release.columns):,} columns"
+    text = (
+        f"{kind[release.method]} PCA of {release.n:,} {counted(release)} and {len(release.columns):,} columns"
+    )
     if release.sign:
         text += f", {printable(release.sign['name'])} sign"
     if release.pairs:
@@ -103,6 +109,10 @@ def direction_facts(release: Release) -> dict[str, list[str]]:
     if release.angle_errors is not None:
         facts["angle error (degrees)"] = [f"{angle:.2g}" for angle in release.angle_errors]
     return facts
+
+
+def fact_rows(release: Release, directions: int) -> list[list[str]]:
+    return [[name, *cells[:directions]] for name, cells in direction_facts(release).items()]
 
 
 def leading_columns(release: Release, most: int) -> np.ndarray:

@@ -56,9 +56,11 @@ def test_mu_keeps_delta_and_wastes_nothing(log_epsilon, log_delta):
 
 
 @pytest.mark.parametrize("flags", list(itertools.product([False, True], repeat=4)))
-@pytest.mark.parametrize("more", [{}, {"on_invalid": "skip", "shares": {"directions": 500}}])
-def test_the_steps_spend_the_whole_budget_and_never_more(flags, more):
+@pytest.mark.parametrize("uneven", [False, True])
+def test_the_steps_spend_the_whole_budget_and_never_more(flags, uneven):
     options = dict(zip(["standardize", "center", "scree", "histogram"], flags, strict=True))
+    scree = {"scree": 0.01} if options["scree"] or options["histogram"] else {}
+    more = {"on_invalid": "skip", "shares": {"directions": 5, **scree}} if uneven else {}
     steps = dp.plan(5000, 7, epsilon=1, delta=1e-6, **options, **more).steps
     mu = math.sqrt(math.fsum((step["sensitivity"] / step["sigma"]) ** 2 for step in steps))
     assert true_delta(mu, 1) <= 1e-6 < true_delta(mu * (1 + 1e-9), 1)
