@@ -1,12 +1,12 @@
 """Differentially private PCA for tables of any size, on Apache Spark.
 
-Names load on first use, so that an executor which imports the kernel needs neither OpenDP nor scipy.
+Names load on first use, so that the command line starts quickly and a module imports no more than it needs.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Comparison",
     "CustomSign",
@@ -28,38 +28,13 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from dppca_spark.analysis.comparing import Comparison, compare
-    from dppca_spark.analysis.planning import Plan
-    from dppca_spark.analysis.regression import Regression
-    from dppca_spark.api import fit, merge, plan
-    from dppca_spark.core.kendall.signs import CustomSign
-    from dppca_spark.errors import (
-        DPPCAError,
-        DPPCAWarning,
-        InputError,
-        LedgerError,
-        NotReady,
-        OptionError,
-        RunError,
-    )
-    from dppca_spark.ledger.accounts import Ledger
-    from dppca_spark.release import Release
+    from dppca_spark.api import *  # noqa: F403
 else:
-    _HOMES = {
-        **dict.fromkeys(__all__, "errors"),
-        **dict.fromkeys(("fit", "merge", "plan"), "api"),
-        **dict.fromkeys(("Comparison", "compare"), "analysis.comparing"),
-        "CustomSign": "core.kendall.signs",
-        "Ledger": "ledger.accounts",
-        "Plan": "analysis.planning",
-        "Regression": "analysis.regression",
-        "Release": "release",
-    }
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
+        if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module("dppca_spark.api"), name)
 
     def __dir__() -> list[str]:
-        return [*globals(), *_HOMES]
+        return [*globals(), *__all__]

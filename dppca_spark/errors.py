@@ -1,13 +1,17 @@
-"""The errors, and how their messages name things. A message gives the cause and the way out, and never a cell."""
+"""Errors and warnings. A message gives the cause and the way out, and never a cell.
+
+It names an option in backticks, as Python writes it: `on_invalid="skip"`. The command line and the pipeline stages
+reword that for their own users.
+"""
 
 from __future__ import annotations
 
 import difflib
-import json
-import shlex
-from collections.abc import Iterable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import NamedTuple
 
 
 class DPPCAError(Exception):
@@ -37,78 +41,27 @@ class RunError(DPPCAError):
 
 
 class NotReady(RunError):
-    """The noisy count of the rows was below `min_rows`. Only that count was paid for."""
+    """The table has too few rows, by its noisy count. Only that count was paid for."""
 
 
 class DPPCAWarning(UserWarning):
-    """A result that is usable, but perhaps not what was hoped for."""
+    """A result that is usable, but that the user should act on."""
 
 
-@dataclass(frozen=True)
-class Spelling:
-    """How one kind of caller writes options: as flags, as Python's keywords, or in a pipeline stage's camel case."""
+class Finding(NamedTuple):
+    """A release's warning: a stable code, the text, and the columns that it is limited to, if any."""
 
-    flags: bool = False
-    camel_case: bool = False
-    renamed: Mapping[str, str] = field(default_factory=dict)
-    """The options that this caller knows by another name."""
+    code: str
+    text: str
+    columns: tuple[str, ...] = ()
 
 
-FLAGS = Spelling(flags=True, renamed={"reader_options": "reader_option"})
-PYTHON = Spelling()
-STAGE = Spelling(camel_case=True, renamed={"columns": "input_cols"})
-SKLEARN = Spelling(renamed={"k": "n_components"})
-
-CALLER: ContextVar[Spelling] = ContextVar("caller", default=PYTHON)
-"""Set by the command line and the pipeline stages."""
-
-
-def option(name: str, value: object = None) -> str:
-    """An option as the caller would write it, for a message.
-
-    >>> option("on_invalid", "skip"), option("exclude", ["age"]), option("scale")
-    ('on_invalid="skip"', 'exclude=["age"]', 'scale')
-
-    On the command line these are `--on-invalid skip`, `--exclude age` and `--scale`.
-    """
-    spelling = CALLER.get()
-    name = spelling.renamed.get(name, name)
-    if spelling.flags:
-        flag = "--" + (f"no_{name}" if value is False else name).replace("_", "-")
-        return flag if value is None or isinstance(value, bool) else f"{flag} {_as_argument(value)}"
-    name = camel_case(name) if spelling.camel_case else name
-    if value is None:
-        return name
-    written = _as_argument(value) if isinstance(value, int | float) else json.dumps(value, ensure_ascii=False)
-    return f"{name}={written}"
-
-
-def options_together(**values: object) -> str:
-    """Several options as the caller would write them in one call.
-
-    >>> options_together(epsilon=1, delta=1e-6)
-    'epsilon=1, delta=1e-6'
-    """
-    between = " " if CALLER.get().flags else ", "
-    return between.join(option(name, value) for name, value in values.items())
-
-
-def camel_case(name: str) -> str:
-    first, *rest = name.split("_")
-    return first + "".join(map(str.title, rest))
-
-
-def _as_argument(value: object) -> str:
-    """A list is joined by commas, and a mapping as key=value. Quotes go around what a shell would split."""
-
-    def joined(part: object) -> str:
-        if isinstance(part, Mapping):
-            return ",".join(f"{key}={joined(item)}" for key, item in part.items())
-        if isinstance(part, float):
-            return str(part).replace("e-0", "e-")  # 1e-6, as people write it.
-        return ",".join(map(str, part)) if isinstance(part, list | tuple) else str(part)
-
-    return shlex.quote(joined(value))
+def warn(text: str) -> None:
+    """Issue a DPPCAWarning from the line of the user's program that called this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, DPPCAWarning, stacklevel=level)
 
 
 def printable(name: str) -> str:

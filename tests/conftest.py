@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
-from dppca_spark import errors
 from tests import seeding
 from tests.spark.servers import connect_server
 from tests.support import needed, parquet_frame
@@ -95,17 +94,30 @@ def seeded(request):
         seeding.seed(request.config.getoption("--seed"), request.node.nodeid)
 
 
-@pytest.fixture
-def flags():
-    """Messages name options as on the command line, for tests that call below the ways in."""
-    token = errors.CALLER.set(errors.FLAGS)
-    yield
-    errors.CALLER.reset(token)
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("connect") and not item.config.getoption("--connect"):
         pytest.skip("needs --connect")
+
+
+@pytest.fixture(autouse=True)
+def active_session(request):
+    """An active session sends files to Spark. So there is one only in the tests that ask for it."""
+    if "spark" in request.fixturenames:
+        activate(request.getfixturevalue("spark"))
+    yield
+    activate(None)
+
+
+def activate(session):
+    for module in ("pyspark.sql.session", "pyspark.sql.connect.session"):
+        if module in sys.modules:
+            kind = sys.modules[module].SparkSession
+            own = session if isinstance(session, kind) else None
+            if "connect" in module:
+                kind._active_session.session = kind._default_session = own
+            elif (known := own or kind._instantiatedSession) is not None and known._sc._jsc is not None:
+                java = known._jvm.SparkSession
+                java.setActiveSession(own._jsparkSession) if own else java.clearActiveSession()
 
 
 @pytest.fixture(scope="session")

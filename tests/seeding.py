@@ -8,9 +8,9 @@ import zlib
 
 import numpy as np
 
-from dppca_spark.core import noise, randomness
+from dppca_spark.core import noise
 
-_REAL = noise.draw, randomness.seed
+_REAL = noise.draw, noise.seed
 
 
 def seed(*words):
@@ -27,8 +27,8 @@ def seed(*words):
         with turn:
             return int.from_bytes(for_seeds.bytes(16), "little")
 
-    noise.draw, randomness.seed = draw, next_seed
+    noise.draw, noise.seed = draw, next_seed
 
 
 def unseed():
-    noise.draw, randomness.seed = _REAL
+    noise.draw, noise.seed = _REAL

@@ -7,8 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from dppca_spark.core.sparse.rows import SparseRows
-
 
 def needed(present, reason):
     """Skip a test whose outside part is absent, except in CI, where it must be there."""
@@ -75,9 +73,3 @@ def as_vectors(matrix):
     ]
     kinds, sizes = pa.array(np.zeros(rows, np.int8)), pa.array(np.full(rows, matrix.shape[1], np.int32))
     return pa.StructArray.from_arrays([kinds, sizes, *lists], ["type", "size", "indices", "values"])
-
-
-def sparse_rows(matrix):
-    """A dense matrix as the core's sparse rows."""
-    owners, columns = np.nonzero(matrix)
-    return SparseRows.of_cells(matrix.shape[1], len(matrix), owners, columns, matrix[owners, columns])

@@ -1,1 +1,1 @@
-"""The trusted code: all that touches rows or exact sums, and the noise through which they leave."""
+"""The trusted core: it forms people, sums bounded terms exactly, adds the noise and writes the promise."""

@@ -1,1 +1,1 @@
-"""A dataset's total budget, and where it is kept."""
+"""A dataset's total budget, the charges against it, and the stores that keep them."""

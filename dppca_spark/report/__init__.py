@@ -1,1 +1,1 @@
-"""A release for people: the text summary, plots and the HTML page."""
+"""A release in words, in plots and as a page."""

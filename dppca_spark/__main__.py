@@ -1,3 +1,0 @@
-from dppca_spark.cli import main
-
-main()

@@ -1,0 +1,1 @@
+"""Where a fold runs: in this process or on Spark. A backend knows nothing of privacy."""

@@ -1,1 +1,0 @@
-"""Kendall's kernel: the sum of the outer products of the signs of the differences between rows."""

@@ -1,1 +1,0 @@
-"""Where a table is read: Arrow batches in, bounded sums out."""

@@ -1,1 +1,0 @@
-"""The module path that old pickles name."""

@@ -1,1 +1,0 @@
-"""What is computed from released values alone, at no cost in budget."""

@@ -1,1 +1,0 @@
-"""From a source and its schema to batches of rows. No row changes how another is read."""

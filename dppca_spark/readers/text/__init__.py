@@ -1,1 +1,0 @@
-"""Delimited text: its header, its records and its numbers."""

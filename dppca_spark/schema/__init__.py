@@ -1,1 +1,0 @@
-"""Decides the names and types of the columns. No single row can change them."""

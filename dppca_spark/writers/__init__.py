@@ -1,1 +1,0 @@
-"""Writing a scored table, whole or not at all."""
