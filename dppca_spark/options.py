@@ -1,0 +1,598 @@
+"""The options of a fit, defined once.
+
+Python's keywords, the flags, the keys of a job file, the parameters of both `PCA` classes and the reference's table
+all follow from `Options`. To add an option, add a field, and run scripts/reference.py.
+"""
+
+from __future__ import annotations
+
+import ast
+import codecs
+import datetime
+import hashlib
+import json
+import math
+import os
+import re
+import reprlib
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+
+from dppca_spark import files
+from dppca_spark.core.promise import Budget, paper_mu
+from dppca_spark.core.signs import SIGNS, AnySign, CustomSign, Sign
+from dppca_spark.errors import DPPCAError, OptionError, suggestion
+
+DEFAULT_DELTA = 1e-9  # Well below 1 / people for any table of people.
+MAX_WIDTH = 4096  # A release grows as the square of its columns.
+MAX_ITEMS = 2**20  # The widest table whose columns can be chosen among.
+MAX_CELLS, MAX_GROUPS = 250_000, 100  # A larger histogram could not be read.
+LENGTHS = (1e-140, 1e140)  # A radius is squared and summed over many pairs, within a float's range.
+MOST = 10**18  # Whole numbers fit in 64 bits.
+STEPS = ("scale", "directions", "center", "scree", "histogram")  # The keys of `shares`.
+DELIMITERS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+DELIMITERS |= {"\\t": "\t", "\\x01": "\x01", "\\x1f": "\x1f"}
+
+# The headings of `fit --help`, in order.
+PRIVACY, ANALYSIS, COLUMNS = "privacy", "analysis", "columns"
+REPEATS, GDPPCA, OTHER, READING = "repeated releases", "g-DPPCA", "less common", "reading the input"
+
+
+# Each reader gives a value its one normal form, or raises TypeError or ValueError.
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind) or isinstance(value, bool) or (isinstance(value, str) and not value):
+        raise TypeError
+    return value
+
+
+def _holds(value: Any, condition: Any) -> Any:
+    if not condition:
+        raise ValueError
+    return value
+
+
+def _number(value: Any) -> float:
+    return _holds(float(_typed(value, Real)), math.isfinite(value))
+
+
+def _name(value: Any) -> str:
+    return str(_typed(value, str | Integral))
+
+
+def _label(value: Any) -> str:
+    """A missing cell has no label, so None and NaN cannot be listed."""
+    return _holds(str(value), value is not None and value == value)
+
+
+def _each(read: Callable[[Any], Any], value: Any) -> tuple[Any, ...]:
+    """A list, of which one value may stand alone. A set is refused, since the order matters."""
+    _holds(value, not isinstance(value, Mapping | set | frozenset))
+    return tuple(map(read, [value] if isinstance(value, str | Real) else value))
+
+
+def _distinct(read: Callable[[Any], str], value: Any) -> tuple[str, ...]:
+    listed = _each(read, value)
+    for item, count in Counter(listed).items():
+        if count > 1:
+            raise OptionError(f'"{item}" is there twice.')
+    return listed
+
+
+def _by_name(read: Callable[[Any], Any], value: Any) -> dict[str, Any]:
+    named = {_name(name): read(one) for name, one in value.items()}
+    return _holds(named, len(named) == len(value))
+
+
+def _scale(value: Any) -> Any:
+    """By name from a mapping or a Series, unless the Series has pandas' default index."""
+    if isinstance(value, Mapping) or (hasattr(value, "items") and list(value.index) != [*range(len(value))]):
+        return _by_name(lambda one: _holds(_number(one), one > 0), value)
+    return _each(lambda one: _holds(_number(one), one > 0), value)
+
+
+def _categories(value: Any) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(_distinct(_name, value))
+    # TOML has no None, so a job file writes `region = true`.
+    named = _by_name(
+        lambda labels: None if labels is None or labels is True else _distinct(_label, labels), value
+    )
+    return _holds(named, () not in named.values())
+
+
+def _codes(value: Any) -> Any:
+    return (
+        _by_name(lambda one: _each(_number, one), value)
+        if isinstance(value, Mapping)
+        else _each(_number, value)
+    )
+
+
+def _items(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str | os.PathLike):
+        text = files.read_bytes(os.fspath(value), 256 * MAX_ITEMS).decode("utf-8-sig")
+        value = [line for line in re.split("[\r\n]", text) if line.strip()]
+    listed = _distinct(_label, value)
+    return _holds(listed, 0 < len(listed) <= MAX_ITEMS)
+
+
+def _delimiter(value: str) -> str:
+    mark = DELIMITERS.get(value.lower(), value)
+    usable = len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in '"\r\n\0'
+    return _holds(mark, usable or mark == "whitespace")
+
+
+def _header(value: Any) -> tuple[str, ...]:
+    given = value.split(",") if isinstance(value, str) else value
+    names = _distinct(lambda name: unicodedata.normalize("NFC", _typed(name.strip(), str)), given)
+    return _holds(names, names)
+
+
+def _setting(value: Any) -> str:
+    """A job file may give `header = true` or `fetchsize = 1000`, and Spark takes text."""
+    return (
+        str(value).lower() if isinstance(value, bool) else _holds(str(value), isinstance(value, str | Real))
+    )
+
+
+def _text(value: Any) -> str:
+    return _holds(value, _typed(value, str).strip())
+
+
+# For each kind of value: what an error says was expected, and the reader.
+KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "integer": ("a whole number", lambda value: int(_typed(value, Integral))),
+    "k": (
+        f"a whole number from 1 to {MAX_WIDTH:,}, or a share between 0 and 1",
+        lambda k: float(k) if 0 < k < 1 else _holds(int(_typed(k, Integral)), 0 < k <= MAX_WIDTH),
+    ),
+    "number": ("a finite number", _number),
+    "flag": ("true or false", lambda value: _holds(bool(value), isinstance(value, bool | np.bool_))),
+    "text": ("some text", _text),
+    "column": ("a column's name", lambda value: _typed(value, str)),
+    "value": (
+        "text, a number or a date",
+        lambda value: _text(str(_typed(value, str | Real | datetime.date))),
+    ),
+    "path": ("a path or URI", lambda value: _typed(os.fspath(value), str)),
+    "release": (
+        "a release or its path",
+        lambda value: value if hasattr(type(value), "with_k") else _typed(os.fspath(value), str),
+    ),
+    "names": ("a list of column names", lambda value: _distinct(_name, value)),
+    "labels": ("a list of labels, without None", lambda value: _distinct(_label, value)),
+    "items": (f"a list of 1 to {MAX_ITEMS:,} items, or the path of a UTF-8 file with one a line", _items),
+    "categories": ("a list of columns, or lists of labels by column, without None in them", _categories),
+    "codes": ("finite numbers, in a list or in lists by column", _codes),
+    "scale": ("numbers above 0, in a list or by name", _scale),
+    "shares": (
+        f"weights from 1e-6 to 1e6 for some of {', '.join(STEPS)}",
+        lambda value: {
+            _holds(step, step in STEPS): _holds(_number(weight), 1e-6 <= weight <= 1e6)
+            for step, weight in dict(value).items()
+        },
+    ),
+    "format": ("a Spark source's name", lambda value: value if "." in _text(value) else value.lower()),
+    "settings": ("a value for each key", lambda value: _by_name(_setting, value)),
+    "delimiter": ("one punctuation character, tab, space or whitespace", _delimiter),
+    # Encoding a letter refuses the codecs that are not for text, such as base64.
+    "encoding": (
+        "an encoding such as cp1252",
+        lambda name: _holds(name, codecs.lookup(name) and "a".encode(name)),
+    ),
+    "header": ("a name for each column, as in age,income", _header),
+}
+
+
+class About(NamedTuple):
+    """What the interfaces need to know of an option."""
+
+    kind: str | tuple[str, ...]  # A key of KINDS, or the choices.
+    help: str
+    heading: str = OTHER
+    limits: tuple[float, float] | None = None
+    default: Any = None
+
+    def read(self, value: Any) -> Any:
+        """The value in its normal form. The ValueError says what was expected, and shows no table's content."""
+        if isinstance(self.kind, tuple):
+            expected, reader = f"one of {', '.join(self.kind)}", self._choice
+        else:
+            expected, reader = KINDS[self.kind]
+        if self.limits:
+            expected += f" from {self.limits[0]:g} to {self.limits[1]:g}"
+        try:
+            result = reader(value)
+            return _holds(result, not self.limits or self.limits[0] <= result <= self.limits[1])
+        except DPPCAError as error:
+            raise ValueError(f"cannot be used: {error}") from None
+        except (TypeError, ValueError, LookupError, OverflowError, AttributeError):
+            small = isinstance(value, str | float) or (isinstance(value, Integral) and abs(value) < MOST)
+            shown = reprlib.repr(value) if small else f"this {type(value).__name__}"
+            raise ValueError(f"must be {expected}, not {shown}.") from None
+
+    def _choice(self, value: Any) -> Any:
+        custom = self.kind == SIGNS and isinstance(value, CustomSign)
+        return _holds(value, custom or _typed(value, str) in self.kind)
+
+
+def _option(*about: Any, default: Any = None, alias: str | None = None) -> Any:
+    field = Field(default, alias=alias)
+    field.metadata.append(About(*about)._replace(default=default))
+    return field
+
+
+class Reading(BaseModel):
+    """How an input is to be read. What is left unset is detected from the input."""
+
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
+
+    format: str | None = _option(
+        "format", "a source for Spark's own reader, such as delta, orc or json", READING
+    )
+    reader_options: dict[str, str] = _option("settings", "settings for that reader", READING, default={})
+    schema_: str | None = _option(
+        "text", "its columns, such as 'age INT, pay DOUBLE'", READING, alias="schema"
+    )
+    where: str | None = _option("text", "a Spark SQL condition that each row must meet", READING)
+    delimiter: str | None = _option("delimiter", "a CSV's delimiter (default: as in the header)", READING)
+    encoding: str | None = _option("encoding", "a CSV's encoding, such as cp1251", READING)
+    decimal: str | None = _option(("point", "comma"), "a CSV's decimal mark (default: detected)", READING)
+    skip_rows: int | None = _option("integer", "lines to skip at the top of a CSV", READING, (0, MOST))
+    names: tuple[str, ...] | None = _option("header", "the columns of a CSV that has no header", READING)
+    escape: str | None = _option(("quote", "backslash"), "what precedes a quote in a CSV's cell", READING)
+
+    @field_validator("*", mode="plain")
+    @classmethod
+    def _read(cls, value: Any, info: ValidationInfo) -> Any:
+        return ABOUT[str(info.field_name).rstrip("_")].read(value)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """Checked options, or one OptionError that lists all that is wrong. None stands for the default.
+
+        >>> Options.of({"epsilon": 1, "sign": "winsor", "radius": 3}).resolved().estimator
+        'kendall'
+        """
+        names = [name.rstrip("_") for name in cls.model_fields]
+        unknown = [name for name in given if name not in names]
+        bad = {name: f'There is no option "{name}".{suggestion(name, names)}' for name in unknown}
+        # An iterator could be read only once, and the good values are read again if others are bad.
+        values = {name: list(one) if isinstance(one, Iterator) else one for name, one in given.items()}
+        values = {name: one for name, one in values.items() if one is not None and name in names}
+        try:
+            options = cls(**values)
+        except ValidationError as errors:
+            bad |= {str(one["loc"][0]): f"`{one['loc'][0]}` {one['ctx']['error']}" for one in errors.errors()}
+            options = cls(**{name: one for name, one in values.items() if name not in bad})
+        # A rule that names an unreadable option would only repeat the complaint.
+        conflicts = [text for text in options._conflicts() if not bad.keys() & re.findall(r"`(\w+)", text)]
+        _refuse([*bad.values(), *conflicts])
+        return options
+
+    @property
+    def schema(self) -> str | None:  # type: ignore[override]
+        """pydantic keeps this name from being a field's."""
+        return self.schema_
+
+    def _conflicts(self) -> Iterator[str]:
+        if self.format is None and (self.reader_options or self.schema):
+            yield "`schema` and `reader_options` are for Spark's own readers. Name one with `format`."
+
+
+class Options(Reading):
+    """All that a user can ask of a fit. Make it with `of`, and settle the open defaults with `resolved`."""
+
+    epsilon: float | None = _option(
+        "number", "the privacy budget; smaller is more private", PRIVACY, (1e-6, 1e6)
+    )
+    delta: float | None = _option(
+        "number", "the budget's second part (default: the ledger's, or 1e-9)", PRIVACY
+    )
+    privacy_unit: str | None = _option("column", "ID column, if a person has several rows", PRIVACY)
+    per_unit: str | None = _option(
+        ("rows", "mean"), "analyse all rows (default) or each person's mean", PRIVACY
+    )
+    k: int | float = _option("k", "directions, or a share of variance such as 0.9", ANALYSIS, default=2)
+    standardize: bool = _option("flag", "divide each column by its spread", ANALYSIS, default=False)
+    estimator: str | None = _option(
+        ("classical", "robust", "kendall"),
+        "classical (default) is ordinary PCA; robust and kendall, which is g-DPPCA, resist outliers",
+        ANALYSIS,
+    )
+    histogram: bool = _option("flag", "also release a histogram of two scores", ANALYSIS, default=False)
+    columns: tuple[str, ...] | None = _option("names", "columns to use (default: all numeric)", COLUMNS)
+    exclude: tuple[str, ...] = _option("names", "columns to leave out", COLUMNS, default=())
+    categories: dict[str, tuple[str, ...] | None] | None = _option(
+        "categories",
+        "columns whose labels become 0/1 columns; labels not listed are found privately",
+        COLUMNS,
+    )
+    missing_values: Any = _option("codes", "numbers that stand for a missing cell", COLUMNS)
+    item_column: str | None = _option("column", "long form: the column that names an item", COLUMNS)
+    value_column: str | None = _option("column", "long form: values to sum by person and item", COLUMNS)
+    ledger: str | None = _option("path", "ledger that keeps the total that is spent", REPEATS)
+    release_id: str | None = _option("text", "a rerun with this name costs nothing", REPEATS)
+    partition: str | None = _option("value", "the one partition of the ledger to read", REPEATS)
+    start_from: Any = _option("release", "earlier release whose centre and scales to reuse", REPEATS)
+    sign: Any = _option(SIGNS, "how a difference of two rows is bounded", GDPPCA, default="spherical")
+    radius: float | None = _option("number", "public radius of every sign but spherical", GDPPCA, LENGTHS)
+    inner_radius: float | None = _option("number", "inner radius of shell and redescending", GDPPCA, LENGTHS)
+    pairs: str = _option(("auto", "all", "groups"), "which pairs of rows to use", GDPPCA, default="auto")
+    group_size: int = _option("integer", "rows in a group of pairs", GDPPCA, (2, MOST), default=64)
+    calibration: str = _option(
+        ("analytic", "paper"), "paper adds the published, larger noise", GDPPCA, default="analytic"
+    )
+    method: str = _option(("private", "kendall", "covariance"), "only private adds noise", default="private")
+    neighbors: str | None = _option(
+        ("add-remove", "replace"), "replace publishes the exact count (default: the ledger's, or add-remove)"
+    )
+    on_invalid: str | None = _option(
+        ("fill", "skip", "error"),
+        "at a missing cell: use the row's other cells (default), skip the row, or stop",
+    )
+    scale: Any = _option("scale", "public divisors, one for each column or by name")
+    center: bool = _option("flag", "also release a centre; only g-DPPCA can do without", default=False)
+    scree: bool = _option("flag", "also release the variances along the directions", default=False)
+    bins: int | None = _option("integer", "the histogram's cells along each axis", OTHER, (2, 500))
+    group_by: str | None = _option("column", "column of labels that split the histogram")
+    groups: tuple[str, ...] | None = _option("labels", "the public list of those labels")
+    shares: dict[str, float] | None = _option("shares", "weights that split the budget among the steps")
+    align_to: Any = _option("release", "earlier release whose signs the directions follow")
+    title: str | None = _option("text", "what the data is, for the release and the report")
+    min_rows: int | None = _option(
+        "integer", "stop after the count below so many rows or people", OTHER, (1, MOST)
+    )
+    max_columns: int | None = _option(
+        "integer", "choose at most so many columns privately", OTHER, (1, MAX_WIDTH)
+    )
+    items: tuple[str, ...] | None = _option("items", "long form: public items, or a file with one a line")
+    public_steps: bool = _option("flag", "declare that earlier steps learned nothing private", default=False)
+
+    @property
+    def private(self) -> bool:
+        return self.method == "private"
+
+    @property
+    def spatial_sign(self) -> AnySign:
+        if isinstance(self.sign, CustomSign):
+            return self.sign
+        return Sign(self.sign, self.radius or 1.0, self.inner_radius or 0.0)
+
+    @property
+    def bars_choice(self) -> str | None:
+        """Why a fit with these options cannot choose its columns, and the way out. None if it can."""
+        if not self.private:
+            return "only a private fit chooses columns. Drop `method`"
+        if self.estimator not in (None, "classical"):
+            return 'only `estimator="classical"` can choose columns. Use that'
+        if self.per_unit == "rows":
+            return 'columns are chosen only for each person\'s mean row. Ask for that with `per_unit="mean"`'
+        barring = [
+            f"`{name}`" for name in ("standardize", "scale", "group_by", "shares") if getattr(self, name)
+        ]
+        return f"columns cannot be chosen with {barring[0]}. Drop it" if barring else None
+
+    def resolved(
+        self,
+        neighbors: str | None = None,
+        delta: float | None = None,
+        estimator: str | None = None,
+        per_unit: str | None = None,
+    ) -> Options:
+        """A checked copy with every default settled. The arguments are the ledger's and those of `start_from`.
+
+        `per_unit` is "rows" only where people's own rows are analysed. Without a unit, and in long form, it is "mean".
+        """
+        options = self._settled(neighbors, delta, estimator, per_unit)
+        _refuse(list(options._rules()))
+        return options
+
+    def recorded(self) -> dict[str, Any]:
+        """What a ledger keeps, to tell whether a rerun asks for the same. Reader options may hold a password."""
+        apart = ("ledger", "release_id", "epsilon", "delta", "privacy_unit", "reader_options")
+        values = {name: getattr(self, name) for name in ABOUT if name not in apart}
+        if self.items:
+            digest = hashlib.sha256(json.dumps(self.items).encode()).hexdigest()
+            values["items"] = f"{len(self.items)} items, sha256 {digest}"
+        if isinstance(self.sign, CustomSign):
+            values["sign"] = f"custom, bound {self.sign.bound:g}"
+        return json.loads(json.dumps(values, default=lambda release: "a release in memory"))
+
+    def _settled(self, neighbors: Any, delta: Any, estimator: Any, per_unit: Any) -> Options:
+        if not self.private:
+            exact = "kendall" if self.method == "kendall" else "classical"
+            return self._filled(neighbors="replace", per_unit="mean", on_invalid="error").model_copy(
+                update={"estimator": exact}
+            )
+        asks_for_pairs = self.model_fields_set & {"sign", "radius", "inner_radius", "pairs", "group_size"}
+        one_row_each = self.privacy_unit is None or self.item_column is not None
+        return self._filled(
+            neighbors=neighbors or "add-remove",
+            delta=delta or DEFAULT_DELTA,
+            estimator="kendall"
+            if asks_for_pairs or self.calibration == "paper"
+            else estimator or "classical",
+            per_unit="mean" if one_row_each or per_unit == "mean" else "rows",
+            on_invalid="fill",
+        )
+
+    def _filled(self, **defaults: Any) -> Options:
+        return self.model_copy(
+            update={name: one for name, one in defaults.items() if getattr(self, name) is None}
+        )
+
+    def _conflicts(self) -> Iterator[str]:
+        yield from super()._conflicts()
+        for name in (
+            "epsilon",
+            "delta",
+            "ledger",
+            "shares",
+            "neighbors",
+            "start_from",
+            "min_rows",
+            "calibration",
+        ):
+            if not self.private and getattr(self, name) != ABOUT[name].default:
+                yield f'`method="{self.method}"` is not private, and takes no `{name}`. Drop one of them.'
+        if (self.method, self.estimator) == ("kendall", "classical") or (
+            not self.private and self.estimator == "robust"
+        ):
+            yield f'`method="{self.method}"` is exact, and takes no `estimator`. Drop one of them.'
+        # What an earlier release or a ledger will settle is checked by `resolved`.
+        if self.start_from is None:
+            yield from self._settled(None, None, None, None)._rules()
+        else:
+            yield from self._rules()
+
+    def _rules(self) -> Iterator[str]:
+        """The rules between options. None of them needs the table."""
+        for broken, text in (*_general_rules(self), *_sign_rules(self), *_long_form_rules(self)):
+            if broken:
+                yield text
+        try:
+            if self.epsilon is not None and self.delta is not None:
+                budget = Budget(self.epsilon, self.delta)
+                if self.calibration == "paper":
+                    paper_mu(budget)
+            if isinstance(self.sign, CustomSign):
+                _try_out(self.sign)
+        except OptionError as error:
+            yield str(error)
+
+
+ABOUT: dict[str, About] = {
+    name.rstrip("_"): field.metadata[-1] for name, field in Options.model_fields.items()
+}
+"""Every option, by the name that users give it."""
+
+Rules = Iterator[tuple[Any, str]]  # Whether each rule is broken, and what to say then.
+
+
+def _general_rules(o: Options) -> Rules:
+    yield o.private and o.epsilon is None, "A private fit needs `epsilon`, such as `epsilon=1`."
+    yield (
+        o.release_id and not o.ledger,
+        "`release_id` needs a ledger to keep the release. Name one with `ledger`.",
+    )
+    yield o.partition and not o.ledger, "`partition` needs a `ledger` that has a partition column."
+    yield (
+        o.k < 1 and o.estimator not in (None, "classical"),
+        'A share for `k` needs `estimator="classical"`, which measures the variance. Or give a whole number.',
+    )
+    if o.per_unit == "rows":
+        yield o.privacy_unit is None, '`per_unit="rows"` needs the ID column. Name it with `privacy_unit`.'
+        yield not o.private, 'An exact `method` protects nobody. Drop `per_unit="rows"` and `privacy_unit`.'
+        yield (
+            o.private and o.estimator == "kendall",
+            'g-DPPCA can analyse only each person\'s mean row. Ask for that with `per_unit="mean"`, or analyse all '
+            'rows with `estimator="classical"` or `estimator="robust"`.',
+        )
+    yield o.columns == (), "`columns` is empty. Name some, or drop it to use every numeric column."
+    yield o.privacy_unit in (o.columns or ()), "The column of `privacy_unit` cannot be in `columns` too."
+    yield (
+        o.privacy_unit in (o.categories or ()),
+        "The column of `privacy_unit` cannot be in `categories` too.",
+    )
+    yield o.group_by in (o.columns or ()), "The column of `group_by` cannot be in `columns` too."
+    yield (
+        not o.private and (None in (o.categories or {}).values() or (o.item_column and not o.items)),
+        "Only a private fit finds labels and items. For an exact `method`, list them in `categories` or `items`.",
+    )
+    yield (
+        o.standardize and isinstance(o.scale, tuple),
+        "With `standardize=True`, `scale` must name its columns.",
+    )
+    yield o.max_columns and o.bars_choice, f"`max_columns` asks for a choice of columns, but {o.bars_choice}."
+    yield o.histogram and o.k == 1, "The histogram is of two scores, so it needs `k` of 2 or more."
+    for name in ("bins", "group_by", "groups"):
+        yield getattr(o, name) and not o.histogram, f"`{name}` is for the histogram. Add `histogram=True`."
+    yield bool(o.group_by) != bool(o.groups), "`group_by` and `groups`, its public labels, go together."
+    groups = len(o.groups or [""])
+    yield groups > MAX_GROUPS, f"`groups` can hold {MAX_GROUPS} labels at most."
+    yield (
+        (o.bins or 0) ** 2 * groups > MAX_CELLS,
+        f"Choose fewer `bins`: the most is {MAX_CELLS:,} cells in all.",
+    )
+    for step, asked in (("scree", o.scree or o.histogram), ("histogram", o.histogram)):
+        yield (
+            step in (o.shares or ()) and not asked,
+            f'`shares` names "{step}". Add `{step}=True`, or drop it.',
+        )
+
+
+def _sign_rules(o: Options) -> Rules:
+    sign = o.spatial_sign.name
+    yield (
+        sign != "spherical" and o.estimator not in (None, "kendall"),
+        'Only g-DPPCA takes a `sign`. Drop it, or use `estimator="kendall"` or the exact `method="kendall"`.',
+    )
+    needs = {"radius": sign not in ("spherical", "custom"), "inner_radius": sign in ("shell", "redescending")}
+    for name, needed in needs.items():
+        given = getattr(o, name) is not None
+        yield needed and not given, f"The {sign} sign needs `{name}`, chosen without looking at the data."
+        yield given and not needed, f"The {sign} sign takes no `{name}`. Drop it, or choose another `sign`."
+    yield o.radius and (o.inner_radius or 0) >= o.radius, "`inner_radius` must be below `radius`."
+
+
+def _long_form_rules(o: Options) -> Rules:
+    if o.item_column is None:
+        yield (
+            o.value_column or o.items,
+            "`value_column` and `items` are for long form. Name the `item_column`.",
+        )
+        return
+    yield (
+        o.privacy_unit is None,
+        "`item_column` needs `privacy_unit`: the column that says whose a record is.",
+    )
+    yield (
+        len({o.privacy_unit or 0, o.item_column, o.value_column}) < 3,
+        "`privacy_unit`, `item_column` and `value_column` must name different columns.",
+    )
+    yield o.per_unit == "rows", "In long form each person becomes one row. Drop `per_unit`."
+    for name in ("columns", "exclude", "categories", "group_by"):
+        yield getattr(o, name), f"In long form the columns are the items, and no others. Drop `{name}`."
+
+
+def _try_out(sign: CustomSign) -> None:
+    """Try a user's xi on made-up distances. This catches slips; it cannot prove that xi is elementwise."""
+    if not (isinstance(sign.bound, float) and LENGTHS[0] <= sign.bound <= LENGTHS[1]):
+        raise OptionError(f"A sign's bound must be a number from {LENGTHS[0]:g} to {LENGTHS[1]:g}.")
+    distances = np.geomspace(1e-6, 1e6, 49)
+    with np.errstate(all="ignore"):
+        apart = np.concatenate([sign.length(np.array([one])) for one in distances])
+        together = [
+            np.roll(sign.length(np.roll(distances, shift)), -shift) for shift in range(len(distances))
+        ]
+    if not np.allclose(together, apart, atol=1e-12):
+        raise OptionError("xi must be elementwise: each length must follow from its own distance alone.")
+
+
+def _refuse(problems: list[str]) -> None:
+    if problems:
+        raise OptionError("\n".join(problems))
+
+
+def reword(text: str, spell: Callable[[str, Any], str | None]) -> str:
+    """The text with each `name` or `name=value` as `spell(name, value)` writes it, where that is not None.
+
+    A name that stands alone has the value `...`.
+    """
+
+    def respelled(found: re.Match[str]) -> str:
+        try:
+            return spell(found[1], ast.literal_eval(found[2] or "...")) or found[0]
+        except (ValueError, SyntaxError, TypeError):
+            return found[0]
+
+    return re.sub(r"`(\w+)(?:=([^`]+))?`", respelled, text)
