@@ -1,0 +1,177 @@
+"""What a release and all the releases behind it cost together.
+
+A release lists every earlier one that shaped it, each once, in `provenance["earlier"]`. Its whole cost is the
+ledger's formula over that list and itself.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dppca_spark.core.promise import composed, epsilon_of, in_every_partition, part_of_a_unit
+from dppca_spark.release.records import EarlierRecord
+from dppca_spark.tables.partition import key_of, overlap
+
+_ROUNDING = 1e-8  # What rounding alone can add to an epsilon that is worked out again from mu.
+
+
+def steps_fit(privacy: Mapping[str, Any]) -> bool:
+    """Whether the steps' noise keeps the stated mu, and that mu the stated epsilon and delta."""
+    spent = math.hypot(*(step["sensitivity"] / step["sigma"] for step in privacy["steps"]))
+    delta, slack = privacy["delta"] - privacy["threshold_delta"], 1 + _ROUNDING
+    if delta <= 0 or spent > privacy["mu"] * slack:
+        return False
+    return epsilon_of(privacy["mu"], delta) <= privacy["epsilon"] * slack + _ROUNDING
+
+
+def record_of(privacy: Mapping[str, Any], provenance: Mapping[str, Any], role: str) -> EarlierRecord:
+    """A release's entry in the list of a later one."""
+    keys = ("epsilon", "delta", "threshold_delta", "mu", "privacy_unit", "neighbors")
+    record: Any = {"role": role, "id": provenance["id"], "partition": provenance["partition"]}
+    record |= {key: privacy[key] for key in keys}
+    if "parts" in privacy:
+        record["merged"] = True
+    if ledger := provenance["ledger"]:
+        record |= {"ledger": ledger["id"], "unit_spans_partitions": ledger.get("unit_spans_partitions", False)}
+    return record
+
+
+def behind(privacy: Mapping[str, Any], provenance: Mapping[str, Any]) -> list[EarlierRecord]:
+    """The entries of a release itself and of all that shaped it."""
+    return [record_of(privacy, provenance, "own"), *provenance["earlier"]]
+
+
+def counted(records: Sequence[EarlierRecord]) -> list[EarlierRecord]:
+    """The entries that add to the cost: no merge, and of format 3's folds either the fold or all its members."""
+    records = [record for record in records if not record.get("in_fold")]
+    listed = {record["id"] for record in records}
+    needless = [one["id"] for one in records if "folded" in one and listed.issuperset(one["folded"]["ids"])]
+    return [record for record in records if not record.get("merged") and record["id"] not in needless]
+
+
+def releases_in(records: Sequence[EarlierRecord]) -> int:
+    """How many fits these entries stand for."""
+    return sum(record["folded"]["releases"] if "folded" in record else 1 for record in counted(records))
+
+
+def spans_partitions(records: Sequence[EarlierRecord]) -> bool:
+    """Whether a ledger of these releases holds a person to one total over all partitions."""
+    return any(record.get("unit_spans_partitions") and record["privacy_unit"] for record in records)
+
+
+def protect_different_things(records: Sequence[EarlierRecord]) -> bool:
+    """Whether they differ in unit or neighbours. Then the sum of their costs bounds nothing, unless some are public."""
+    return len({(record["privacy_unit"], record["neighbors"]) for record in records}) > 1
+
+
+def partition_column(records: Iterable[EarlierRecord]) -> str | None:
+    """The column by which the first of these releases that read one partition chose it."""
+    return next((record["partition"]["column"] for record in records if record["partition"]), None)
+
+
+def together(records: Sequence[EarlierRecord], delta: float) -> dict[str, Any]:
+    """The keys of `privacy` that state what these releases cost together, at about this delta.
+
+    The chances of finding a label of one person add up, and come out of delta. Once they would take over half of it,
+    the stated delta grows instead.
+    """
+    paid, spans = counted(records), spans_partitions(records)
+    (one_partition, every_partition, part_of_a_person), thresholds = _totals(paid).T.tolist()
+    mu_squared, threshold = (every_partition, thresholds[1]) if spans else (one_partition, thresholds[0])
+
+    stated_delta = max(delta, 2 * max(thresholds)) if max(thresholds) > 0 else delta
+    figures: dict[str, Any] = {
+        "epsilon_with_earlier": epsilon_at(mu_squared, stated_delta - threshold),
+        "delta_with_earlier": stated_delta,
+        "rho_with_earlier": mu_squared / 2,
+    }
+    if paid[0]["privacy_unit"] is not None and partition_column(paid) is not None:
+        figures["epsilon_every_partition"] = epsilon_at(every_partition, stated_delta - thresholds[1])
+        if part_of_a_person > one_partition and not spans:
+            figures["epsilon_part_of_an_id"] = epsilon_at(part_of_a_person, stated_delta - thresholds[2])
+    if any("sides" in record for record in paid):
+        figures["disjoint"] = True
+    return figures
+
+
+def threshold_delta(records: Sequence[EarlierRecord]) -> float:
+    """The part of `together`'s delta that is the chance of finding a label of one person."""
+    return float(_totals(counted(records))[1 if spans_partitions(records) else 0, 1])
+
+
+def epsilon_at(mu_squared: float, delta: float) -> float:
+    """The epsilon of this cost. A budget's mu is rounded down, so 1 comes back as 0.9999999999, and is stated as 1."""
+    epsilon = epsilon_of(math.sqrt(mu_squared), delta)
+    return max(epsilon, float(f"{epsilon:.8g}"))
+
+
+def _totals(records: Sequence[EarlierRecord], depth: int = 0) -> np.ndarray:
+    """A row for each kind of change (one partition, every partition, part of a person), of mu² and threshold delta.
+
+    A person is on one side at most of a merge that was declared disjoint, so only its dearest side counts.
+    """
+    common, merges = [], defaultdict[str, dict[str, list[EarlierRecord]]](lambda: defaultdict(list))
+    for record in records:
+        if len(record.get("sides", [])) > depth:
+            merge, side = record["sides"][depth]
+            merges[merge][side].append(record)
+        else:
+            common.append(record)
+    dearest = [np.max([_totals(side, depth + 1) for side in sides.values()], axis=0) for sides in merges.values()]
+    return sum(dearest, _composed(common))
+
+
+def _composed(records: Sequence[EarlierRecord]) -> np.ndarray:
+    """`_totals` for releases that may all hold the same person."""
+    reached = _partitions_reached(records)
+    totals = []
+    for each, in_all in (
+        ([one["mu"] ** 2 for one in records], [_mu_in_every_partition(one) ** 2 for one in records]),
+        ([one.get("threshold_delta", 0.0) for one in records],) * 2,
+    ):
+        costs = [
+            (key, whole if key is None else cost)
+            for keys, cost, whole in zip(reached, each, in_all, strict=True)
+            for key in keys
+        ]
+        totals.append([composed(costs), in_every_partition((None, cost) for cost in in_all), part_of_a_unit(costs)])
+    return np.array(totals).T
+
+
+def _mu_in_every_partition(record: EarlierRecord) -> float:
+    return record["folded"]["mu_every_partition"] if "folded" in record else record["mu"]
+
+
+def _partitions_reached(records: Sequence[EarlierRecord]) -> list[list[str | None]]:
+    """For each entry, the listed partitions whose rows it may have read, or [None] for the whole table.
+
+    A month reaches its days. Partitions of a second column cut across the first one's, and count as the whole table.
+    """
+    column = partition_column(records)
+    keys = [key_of(one["partition"]["value"]) if _is_by(one, column) else None for one in records]  # type: ignore[index]
+    listed = {key: _in_natural_order(key) for key in keys if key is not None}
+    reached: list[list[str | None]] = []
+    for record, key in zip(records, keys, strict=True):
+        if key is None:
+            reached.append([None])
+        elif "folded" in record:
+            last = _in_natural_order(record["folded"]["last_partition"] or key)
+            reached.append([one for one in listed if listed[key] <= listed[one] <= last or overlap(key, one)])
+        else:
+            reached.append([key, *(one for one in listed if len(one) > len(key) and overlap(key, one))])
+    return reached
+
+
+def _is_by(record: EarlierRecord, column: str | None) -> bool:
+    return record["partition"] is not None and record["partition"]["column"] == column
+
+
+def _in_natural_order(key: str) -> tuple[str, str]:
+    """Sorts as a fold's partitions run: "day 9" before "day 10"."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), key), key

@@ -1,0 +1,354 @@
+"""A release as data: its keys, the checks that it passes when it is written and loaded, and its JSON.
+
+A release of 4,096 columns holds over 20 million numbers, which as Python floats would take gigabytes. So large
+arrays are checked, written and parsed a row at a time, and pydantic sees only the rest.
+"""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+
+from dppca_spark.errors import Finding, InputError
+from dppca_spark.methods.margins import Margins
+from dppca_spark.methods.moments import Moments
+from dppca_spark.release import cost, records
+from dppca_spark.release.upgrade import FORMAT_VERSION, upgrade
+from dppca_spark.tables.layout import Layout
+
+_FILE = TypeAdapter(records.FileRecord)
+_LAYOUT_KEYS = ("array_lengths", "array_names", "categories", "found_labels", "missing_values", "types")
+_NOT_NEGATIVE = ("scale", "variance_shares", "angle_errors")
+_MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
+# A string, which may hold anything and is passed over, or a list of some hundreds of numbers or more.
+_STRING_OR_LONG_LIST = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(\[[-+.,\seE0-9]{10000,}+\])', re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ReleaseData:
+    """The keys of a release file as attributes. `records` has the keys of the dictionaries.
+
+    `from_dict` is the way to make one, as it runs the checks. `dataclasses.replace` gives a changed copy.
+    """
+
+    format_version: int
+    method: str
+    estimator: str | None
+    n: int
+    columns: list[str]
+    k: int
+    privacy: records.PrivacyRecord | None
+    warnings: list[str]
+    provenance: records.ProvenanceRecord
+    directions: np.ndarray
+    eigenvalues: np.ndarray
+    variance_shares: np.ndarray | None
+    angle_errors: np.ndarray | None
+    center: np.ndarray | None
+    scale: np.ndarray | None
+    sign: records.SignRecord | None
+    pairs: records.PairsRecord | None
+    scree: records.ScreeRecord | None
+    histogram: records.HistogramRecord | None
+    alignment: records.AlignmentRecord | None
+    on_invalid: str
+    array_lengths: dict[str, int]
+    array_names: dict[str, list[str]] | None
+    categories: dict[str, list[str]] | None
+    found_labels: list[str]
+    missing_values: list[float] | dict[str, list[float]] | None
+    types: dict[str, str]
+    ignored_columns: list[str]
+    column_choice: records.ChoiceRecord | None
+    long_form: records.LongFormRecord | None
+    diagnostics: records.DiagnosticsRecord
+    matrix: np.ndarray
+    moments: dict[str, Any] | None
+    margins: Any
+
+    @classmethod
+    def from_dict(cls, content: Any, origin: str = "The release") -> Self:
+        """The release that `to_dict` gave as `content`. If that is damaged, an `InputError` calls it `origin`.
+
+        >>> dp.Release.from_dict(release.to_dict()).columns
+        ['a', 'b', 'c']
+        """
+        version = content.get("format_version") if isinstance(content, dict) else None
+        if type(version) is not int or version < 1:
+            raise _damaged(origin, "it has no format_version")
+        if version > FORMAT_VERSION:
+            raise InputError(f"{origin} has the newer format {version}. Upgrade dppca-spark to read it.")
+        try:
+            content = upgrade(content)
+        except _MALFORMED:
+            raise _damaged(origin, f"it lacks what a release of format {version} holds") from None
+        release = cls(**_typed(content, origin))
+        for key, fits in _FITS.items():
+            try:
+                whole = fits(release)
+            except (*_MALFORMED, InputError):
+                whole = False
+            if not whole:
+                raise _damaged(origin, f'"{key}" does not fit the rest')
+        if release.privacy and not cost.steps_fit(release.privacy):
+            raise _damaged(origin, "its steps have too little noise for the epsilon and delta that it states")
+        return release
+
+    @classmethod
+    def from_json(cls, text: str | bytes, origin: str = "The release") -> Self:
+        """The release that `to_json` gave as `text`. If that is damaged, an `InputError` calls it `origin`.
+
+        >>> dp.Release.from_json(release.to_json()).k
+        2
+        """
+        try:
+            content = _parsed(text.encode() if isinstance(text, str) else text)
+        except _MALFORMED:
+            content = None  # The error would hold the text, and a wrong path may lead to a table.
+        if content is None:
+            raise _damaged(origin, "it is not whole JSON")
+        return cls.from_dict(content, origin)
+
+    @classmethod
+    def of(cls, release: ReleaseData) -> Self:
+        """The same release as this class. The two share their arrays."""
+        return cls(**release.content())
+
+    def content(self) -> dict[str, Any]:
+        """The keys and their values as they are held, with no copy."""
+        return {key.name: getattr(self, key.name) for key in fields(self)}
+
+    def to_dict(self) -> dict[str, Any]:
+        """A copy of the release file's content, with lists in place of arrays.
+
+        >>> release.to_dict()["columns"]
+        ['a', 'b', 'c']
+        """
+        return plain(self.content())
+
+    def to_bytes(self) -> bytes:
+        """The release file, a key to a line. Floats read back exactly.
+
+        >>> release.to_bytes().decode() == release.to_json()
+        True
+        """
+        file, before = io.BytesIO(), "{"
+        for key, value in self.content().items():
+            file.write(f'{before}\n  "{key}": '.encode())
+            file.writelines(_encoded(value))
+            before = ","
+        file.write(b"\n}\n")
+        return file.getvalue()
+
+    def to_json(self) -> str:
+        """The release file's text.
+
+        >>> '"method": "private"' in release.to_json()
+        True
+        """
+        return self.to_bytes().decode()
+
+    def layout(self, on_invalid: str | None = None) -> Layout:
+        """How the fit read its table, which scoring repeats."""
+        keys = (*_LAYOUT_KEYS, "ignored_columns", "column_choice", "long_form")
+        facts = {key: getattr(self, key) for key in keys}
+        return Layout.from_facts(self.columns, facts, on_invalid or self.on_invalid)
+
+    @property
+    def neighbors(self) -> str | None:
+        """What a private release hides: "replace" for a row's values, "add-remove" for its presence too.
+
+        >>> release.neighbors
+        'add-remove'
+        """
+        return self.privacy["neighbors"] if self.privacy else None
+
+    @property
+    def noise(self) -> np.ndarray | None:
+        """The standard deviation of the noise on each eigenvalue, if the release is private."""
+        return None if self.diagnostics["noise"] is None else np.array(self.diagnostics["noise"])
+
+    @property
+    def noise_floor(self) -> float | None:
+        """The least gap below eigenvalue k that stands out from the noise. For even noise it is Wigner's edge.
+
+        >>> bool(release.eigenvalues[1] - release.eigenvalues[2] > release.noise_floor)
+        True
+        """
+        noise = self.noise
+        if noise is None:
+            return None
+        met = np.minimum(noise, noise[self.k - 1 :].max())
+        return float(np.sqrt(2 * noise[self.k - 1]) * np.sqrt(met.sum()))
+
+    @property
+    def sigma(self) -> float | None:
+        """The noise on the matrix's diagonal, if the release is private. Where that is uneven, its most."""
+        noise = self.noise
+        return None if noise is None else float(noise.max())
+
+    @property
+    def measured_shares(self) -> int:
+        """How many of the leading `variance_shares` were measured. The others assume elliptical data."""
+        return self.diagnostics["measured_shares"]
+
+    @property
+    def codes(self) -> list[str]:
+        """A stable code for each warning. Let programs decide by these, as the wording may change.
+
+        >>> dp.fit(table, epsilon=50, standardize=True).codes.count("weak_budget")
+        1
+        """
+        return list(self.diagnostics["codes"])
+
+    @property
+    def coded_warnings(self) -> list[Finding]:
+        """Each warning with its code, and the columns that it is limited to."""
+        stored = zip(self.codes, self.warnings, self.diagnostics["warning_columns"], strict=True)
+        return [Finding(code, text, tuple(columns)) for code, text, columns in stored]
+
+    @property
+    def void(self) -> bool:
+        """Whether the guarantee is void. Earlier versions marked a fit so, where this one refuses it."""
+        return "upstream_step" in self.codes
+
+
+def plain(value: Any) -> Any:
+    """A deep copy in JSON's own types."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _encoded(value: Any) -> Iterator[bytes]:
+    """The JSON of a value, in pieces no larger than one row of a matrix."""
+    first = value[0] if isinstance(value, list | tuple | np.ndarray) and len(value) else None
+    if isinstance(value, dict) and value:
+        for place, (key, item) in enumerate(value.items()):
+            yield f"{', ' if place else '{'}{json.dumps(key)}: ".encode()
+            yield from _encoded(item)
+        yield b"}"
+    elif isinstance(first, list | np.ndarray):
+        for place, row in enumerate(value):
+            yield b"," if place else b"["
+            yield from _encoded(row)
+        yield b"]"
+    elif isinstance(first, float):
+        yield to_json(plain(value))  # Ten times as fast as json.dumps, and as exact.
+    else:
+        yield json.dumps(plain(value), allow_nan=False).encode()
+
+
+def _parsed(text: bytes) -> Any:
+    """JSON's value, with a numpy array for each long list of numbers.
+
+    Each such list is parsed alone, and leaves a NaN in the text, for which the parser then asks us. Strict JSON has no
+    NaN of its own, so one that does asks once too often, and fails.
+    """
+    arrays: deque[np.ndarray] = deque()
+
+    def set_aside(match: re.Match[bytes]) -> bytes:
+        if match.lastindex is None:
+            return match[0]
+        arrays.append(np.array(json.loads(match[0])))
+        return b"NaN"
+
+    return json.loads(_STRING_OR_LONG_LIST.sub(set_aside, text), parse_constant=lambda _: arrays.popleft())
+
+
+def _typed(content: dict[str, Any], origin: str) -> dict[str, Any]:
+    """A release's keys, each held to its type."""
+    key = "columns"
+    try:
+        small = {key: plain(content[key]) for key in records.FileRecord.__annotations__ if key in content}
+        typed: dict[str, Any] = dict(_FILE.validate_python(small))
+        width, k = len(typed["columns"]), typed["k"]
+        needed = {"directions": (width, k), "eigenvalues": (width,), "matrix": (width, width)}
+        optional = {"center": (width,), "scale": (width,), "variance_shares": (width,), "angle_errors": (k,)}
+        for key, shape in (needed | optional).items():
+            absent = key in optional and content[key] is None
+            typed[key] = None if absent else _numbers(content[key], shape, key in _NOT_NEGATIVE)
+        for key in ("moments", "margins"):
+            typed[key] = content[key]
+        return typed
+    except ValidationError as error:
+        key = str(error.errors()[0]["loc"][0])
+    except _MALFORMED:
+        pass
+    raise _damaged(origin, f'"{key}" is missing or malformed')
+
+
+def _numbers(value: Any, shape: tuple[int, ...], not_negative: bool) -> np.ndarray:
+    array = np.asarray(value)
+    if array.shape != shape or array.dtype.kind not in "if" or not np.isfinite(array).all():
+        raise ValueError
+    if not_negative and (array < 0).any():
+        raise ValueError
+    return array.astype(float, copy=False)
+
+
+def _damaged(origin: str, cause: str) -> InputError:
+    return InputError(f"{origin} is damaged or is not a release: {cause}. Check the path, or restore a copy.")
+
+
+def _privacy_fits(release: ReleaseData) -> bool:
+    if release.privacy is None:
+        return release.method != "private" and release.estimator is None
+    merged = any(record["role"] == "part" for record in release.provenance["earlier"])
+    noisy = release.estimator is not None and release.noise is not None
+    return release.method == "private" and noisy and merged == ("parts" in release.privacy)
+
+
+def _diagnostics_fit(release: ReleaseData) -> bool:
+    width, by_column = len(release.columns), (release.noise, release.diagnostics["scale_errors"])
+    sized = all(values is None or len(values) == width for values in by_column)
+    return sized and release.measured_shares <= width and len(release.coded_warnings) == len(release.codes)
+
+
+def _histogram_fits(release: ReleaseData) -> bool:
+    if (histogram := release.histogram) is None:
+        return True
+    x, y, groups = np.diff(histogram["x_edges"]), np.diff(histogram["y_edges"]), histogram.get("groups", {})
+    shaped = all(np.shape(counts) == (len(x), len(y)) for counts in (histogram["counts"], *groups.values()))
+    labelled = "totals" not in histogram or histogram["totals"].keys() == (groups.keys() or {""})
+    return release.k >= 2 and shaped and labelled and min(*x, *y) > 0
+
+
+def _moments_fit(release: ReleaseData) -> bool:
+    if release.moments is None:
+        return release.estimator not in ("classical", "robust")
+    return release.center is not None and len(Moments.from_dict(release.moments).means) == len(release.columns)
+
+
+def _choice_fits(release: ReleaseData) -> bool:
+    if (choice := release.column_choice) is None:
+        return True
+    places = choice["places"]
+    return len(set(places)) == len(release.columns) and max(places) < choice["width"]
+
+
+# What a key's type cannot say: whether its value fits the rest of the release.
+_FITS = {
+    "columns": lambda release: len(set(release.columns)) == len(release.columns),
+    "k": lambda release: 1 <= release.k <= len(release.columns),
+    "privacy": _privacy_fits,
+    "diagnostics": _diagnostics_fit,
+    "sign": lambda release: release.sign or "kendall" not in (release.method, release.estimator),
+    "scree": lambda release: release.scree is None or len(release.scree["variances"]) == release.k,
+    "histogram": _histogram_fits,
+    "moments": _moments_fit,
+    "margins": lambda release: release.margins is None or Margins.from_dict(release.margins),
+    "column_choice": _choice_fits,
+    "array_lengths": lambda release: release.layout(),
+}
