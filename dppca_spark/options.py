@@ -7,221 +7,37 @@ all follow from `Options`. To add an option, add a field, and run scripts/refere
 from __future__ import annotations
 
 import ast
-import codecs
-import datetime
 import hashlib
 import json
-import math
-import os
 import re
-import reprlib
-import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
-from dppca_spark import files
 from dppca_spark.core.promise import Budget, paper_mu
 from dppca_spark.core.signs import SIGNS, AnySign, CustomSign, Sign
-from dppca_spark.errors import DPPCAError, OptionError, suggestion
+from dppca_spark.errors import OptionError, suggestion
+from dppca_spark.values import MAX_WIDTH, MOST, Kind, read
 
 DEFAULT_DELTA = 1e-9  # Well below 1 / people for any table of people.
-MAX_WIDTH = 4096  # A release grows as the square of its columns.
-MAX_ITEMS = 2**20  # The widest table whose columns can be chosen among.
 MAX_CELLS, MAX_GROUPS = 250_000, 100  # A larger histogram could not be read.
 LENGTHS = (1e-140, 1e140)  # A radius is squared and summed over many pairs, within a float's range.
-MOST = 10**18  # Whole numbers fit in 64 bits.
-STEPS = ("scale", "directions", "center", "scree", "histogram")  # The keys of `shares`.
-DELIMITERS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
-DELIMITERS |= {"\\t": "\t", "\\x01": "\x01", "\\x1f": "\x1f"}
 
 # The headings of `fit --help`, in order.
 PRIVACY, ANALYSIS, COLUMNS = "privacy", "analysis", "columns"
 REPEATS, GDPPCA, OTHER, READING = "repeated releases", "g-DPPCA", "less common", "reading the input"
 
 
-# Each reader gives a value its one normal form, or raises TypeError or ValueError.
-
-
-def _typed(value: Any, kind: Any) -> Any:
-    if not isinstance(value, kind) or isinstance(value, bool) or (isinstance(value, str) and not value):
-        raise TypeError
-    return value
-
-
-def _holds(value: Any, condition: Any) -> Any:
-    if not condition:
-        raise ValueError
-    return value
-
-
-def _number(value: Any) -> float:
-    return _holds(float(_typed(value, Real)), math.isfinite(value))
-
-
-def _name(value: Any) -> str:
-    return str(_typed(value, str | Integral))
-
-
-def _label(value: Any) -> str:
-    """A missing cell has no label, so None and NaN cannot be listed."""
-    return _holds(str(value), value is not None and value == value)
-
-
-def _each(read: Callable[[Any], Any], value: Any) -> tuple[Any, ...]:
-    """A list, of which one value may stand alone. A set is refused, since the order matters."""
-    _holds(value, not isinstance(value, Mapping | set | frozenset))
-    return tuple(map(read, [value] if isinstance(value, str | Real) else value))
-
-
-def _distinct(read: Callable[[Any], str], value: Any) -> tuple[str, ...]:
-    listed = _each(read, value)
-    for item, count in Counter(listed).items():
-        if count > 1:
-            raise OptionError(f'"{item}" is there twice.')
-    return listed
-
-
-def _by_name(read: Callable[[Any], Any], value: Any) -> dict[str, Any]:
-    named = {_name(name): read(one) for name, one in value.items()}
-    return _holds(named, len(named) == len(value))
-
-
-def _scale(value: Any) -> Any:
-    """By name from a mapping or a Series, unless the Series has pandas' default index."""
-    if isinstance(value, Mapping) or (hasattr(value, "items") and list(value.index) != [*range(len(value))]):
-        return _by_name(lambda one: _holds(_number(one), one > 0), value)
-    return _each(lambda one: _holds(_number(one), one > 0), value)
-
-
-def _categories(value: Any) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        return dict.fromkeys(_distinct(_name, value))
-    # TOML has no None, so a job file writes `region = true`.
-    named = _by_name(
-        lambda labels: None if labels is None or labels is True else _distinct(_label, labels), value
-    )
-    return _holds(named, () not in named.values())
-
-
-def _codes(value: Any) -> Any:
-    return (
-        _by_name(lambda one: _each(_number, one), value)
-        if isinstance(value, Mapping)
-        else _each(_number, value)
-    )
-
-
-def _items(value: Any) -> tuple[str, ...]:
-    if isinstance(value, str | os.PathLike):
-        text = files.read_bytes(os.fspath(value), 256 * MAX_ITEMS).decode("utf-8-sig")
-        value = [line for line in re.split("[\r\n]", text) if line.strip()]
-    listed = _distinct(_label, value)
-    return _holds(listed, 0 < len(listed) <= MAX_ITEMS)
-
-
-def _delimiter(value: str) -> str:
-    mark = DELIMITERS.get(value.lower(), value)
-    usable = len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in '"\r\n\0'
-    return _holds(mark, usable or mark == "whitespace")
-
-
-def _header(value: Any) -> tuple[str, ...]:
-    given = value.split(",") if isinstance(value, str) else value
-    names = _distinct(lambda name: unicodedata.normalize("NFC", _typed(name.strip(), str)), given)
-    return _holds(names, names)
-
-
-def _setting(value: Any) -> str:
-    """A job file may give `header = true` or `fetchsize = 1000`, and Spark takes text."""
-    return (
-        str(value).lower() if isinstance(value, bool) else _holds(str(value), isinstance(value, str | Real))
-    )
-
-
-def _text(value: Any) -> str:
-    return _holds(value, _typed(value, str).strip())
-
-
-# For each kind of value: what an error says was expected, and the reader.
-KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "integer": ("a whole number", lambda value: int(_typed(value, Integral))),
-    "k": (
-        f"a whole number from 1 to {MAX_WIDTH:,}, or a share between 0 and 1",
-        lambda k: float(k) if 0 < k < 1 else _holds(int(_typed(k, Integral)), 0 < k <= MAX_WIDTH),
-    ),
-    "number": ("a finite number", _number),
-    "flag": ("true or false", lambda value: _holds(bool(value), isinstance(value, bool | np.bool_))),
-    "text": ("some text", _text),
-    "column": ("a column's name", lambda value: _typed(value, str)),
-    "value": (
-        "text, a number or a date",
-        lambda value: _text(str(_typed(value, str | Real | datetime.date))),
-    ),
-    "path": ("a path or URI", lambda value: _typed(os.fspath(value), str)),
-    "release": (
-        "a release or its path",
-        lambda value: value if hasattr(type(value), "with_k") else _typed(os.fspath(value), str),
-    ),
-    "names": ("a list of column names", lambda value: _distinct(_name, value)),
-    "labels": ("a list of labels, without None", lambda value: _distinct(_label, value)),
-    "items": (f"a list of 1 to {MAX_ITEMS:,} items, or the path of a UTF-8 file with one a line", _items),
-    "categories": ("a list of columns, or lists of labels by column, without None in them", _categories),
-    "codes": ("finite numbers, in a list or in lists by column", _codes),
-    "scale": ("numbers above 0, in a list or by name", _scale),
-    "shares": (
-        f"weights from 1e-6 to 1e6 for some of {', '.join(STEPS)}",
-        lambda value: {
-            _holds(step, step in STEPS): _holds(_number(weight), 1e-6 <= weight <= 1e6)
-            for step, weight in dict(value).items()
-        },
-    ),
-    "format": ("a Spark source's name", lambda value: value if "." in _text(value) else value.lower()),
-    "settings": ("a value for each key", lambda value: _by_name(_setting, value)),
-    "delimiter": ("one punctuation character, tab, space or whitespace", _delimiter),
-    # Encoding a letter refuses the codecs that are not for text, such as base64.
-    "encoding": (
-        "an encoding such as cp1252",
-        lambda name: _holds(name, codecs.lookup(name) and "a".encode(name)),
-    ),
-    "header": ("a name for each column, as in age,income", _header),
-}
-
-
 class About(NamedTuple):
     """What the interfaces need to know of an option."""
 
-    kind: str | tuple[str, ...]  # A key of KINDS, or the choices.
+    kind: Kind
     help: str
     heading: str = OTHER
     limits: tuple[float, float] | None = None
     default: Any = None
-
-    def read(self, value: Any) -> Any:
-        """The value in its normal form. The ValueError says what was expected, and shows no table's content."""
-        if isinstance(self.kind, tuple):
-            expected, reader = f"one of {', '.join(self.kind)}", self._choice
-        else:
-            expected, reader = KINDS[self.kind]
-        if self.limits:
-            expected += f" from {self.limits[0]:g} to {self.limits[1]:g}"
-        try:
-            result = reader(value)
-            return _holds(result, not self.limits or self.limits[0] <= result <= self.limits[1])
-        except DPPCAError as error:
-            raise ValueError(f"cannot be used: {error}") from None
-        except (TypeError, ValueError, LookupError, OverflowError, AttributeError):
-            small = isinstance(value, str | float) or (isinstance(value, Integral) and abs(value) < MOST)
-            shown = reprlib.repr(value) if small else f"this {type(value).__name__}"
-            raise ValueError(f"must be {expected}, not {shown}.") from None
-
-    def _choice(self, value: Any) -> Any:
-        custom = self.kind == SIGNS and isinstance(value, CustomSign)
-        return _holds(value, custom or _typed(value, str) in self.kind)
 
 
 def _option(*about: Any, default: Any = None, alias: str | None = None) -> Any:
@@ -253,7 +69,8 @@ class Reading(BaseModel):
     @field_validator("*", mode="plain")
     @classmethod
     def _read(cls, value: Any, info: ValidationInfo) -> Any:
-        return ABOUT[str(info.field_name).rstrip("_")].read(value)
+        about = ABOUT[str(info.field_name).rstrip("_")]
+        return read(about.kind, value, about.limits)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
