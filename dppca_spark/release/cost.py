@@ -37,6 +37,8 @@ def record_of(privacy: Mapping[str, Any], provenance: Mapping[str, Any], role: s
     record |= {key: privacy[key] for key in keys}
     if "parts" in privacy:
         record["merged"] = True
+    if provenance.get("unnamed_earlier"):
+        record["unnamed_earlier"] = True
     if ledger := provenance["ledger"]:
         record |= {"ledger": ledger["id"], "unit_spans_partitions": ledger.get("unit_spans_partitions", False)}
     return record
@@ -73,6 +75,13 @@ def protect_different_things(records: Sequence[EarlierRecord]) -> bool:
 def partition_column(records: Iterable[EarlierRecord]) -> str | None:
     """The column by which the first of these releases that read one partition chose it."""
     return next((record["partition"]["column"] for record in records if record["partition"]), None)
+
+
+def with_earlier(privacy: Mapping[str, Any], provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of `privacy` that state the cost of a release and of all that are behind it."""
+    if provenance["earlier"]:
+        return together(behind(privacy, provenance), privacy["delta"])
+    return {f"{key}_with_earlier": privacy[key] for key in ("epsilon", "delta", "rho")}
 
 
 def together(records: Sequence[EarlierRecord], delta: float) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from dppca_spark.errors import Finding, InputError
-from dppca_spark.methods.margins import Margins
+from dppca_spark.methods import margins
 from dppca_spark.methods.moments import Moments
 from dppca_spark.release import cost, records
 from dppca_spark.release.upgrade import FORMAT_VERSION, upgrade
@@ -216,6 +216,17 @@ class ReleaseData:
         stored = zip(self.codes, self.warnings, self.diagnostics["warning_columns"], strict=True)
         return [Finding(code, text, tuple(columns)) for code, text, columns in stored]
 
+    def caveat(self) -> str | None:
+        """A sentence that all which is made from a void or an exact release must carry. None for any other."""
+        if self.privacy is None:
+            return "NOT PRIVATE: this comes from an exact release, and is as sensitive as the table."
+        void = "NOT PRIVATE: the release's guarantee is void, as an earlier step of its pipeline learned from the rows."
+        return void if self.void else None
+
+    def to_moments(self) -> Moments | None:
+        """The stored moments. g-DPPCA has none, and those of `robust` are of signs."""
+        return None if self.moments is None else Moments.from_dict(self.moments)
+
     @property
     def void(self) -> bool:
         """Whether the guarantee is void. Earlier versions marked a fit so, where this one refuses it."""
@@ -348,7 +359,7 @@ _FITS = {
     "scree": lambda release: release.scree is None or len(release.scree["variances"]) == release.k,
     "histogram": _histogram_fits,
     "moments": _moments_fit,
-    "margins": lambda release: release.margins is None or Margins.from_dict(release.margins),
+    "margins": lambda release: margins.from_dict(release.margins or {}).keys() <= set(release.columns),
     "column_choice": _choice_fits,
     "array_lengths": lambda release: release.layout(),
 }

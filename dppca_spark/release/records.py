@@ -12,6 +12,20 @@ Delta = Annotated[float, Field(gt=0, lt=1)]
 Neighbors = Literal["replace", "add-remove"]
 Cells = list[list[NotNegative]]
 
+TOPICS = {
+    "public_only": "privacy",
+    "weak_budget": "privacy",
+    "small_gap": "directions",
+    "one_column": "directions",
+    "rare_variance": "directions",
+    "stale_start": "directions",
+    "weak_columns": "directions",
+    "mostly_missing": "scale",
+    "skipped_rows": "count",
+    "overlap": "count",
+}
+"""Every warning code, and the part of a release that it puts in doubt. Older releases keep codes of their own."""
+
 
 class SignRecord(TypedDict):
     """The spatial sign of a g-DPPCA fit."""
@@ -172,6 +186,7 @@ class ProvenanceRecord(TypedDict):
     public_steps: bool
     """The user declared that the pipeline's earlier steps learn nothing from private rows."""
     earlier: list[EarlierRecord]
+    unnamed_earlier: NotRequired[bool]
 
 
 class DiagnosticsRecord(TypedDict):
@@ -185,6 +200,7 @@ class DiagnosticsRecord(TypedDict):
     clipped_rows: NotNegative | None
     usable_rows: NotRequired[NotNegative | None]
     codes: list[str]
+    topics: list[str]
     warning_columns: list[list[str]]
     upgraded_from: NotRequired[Count]
     """The format that the release was first written in, if an older one. Its `angle_errors` cover the noise only."""

@@ -1,0 +1,169 @@
+"""A release applied to a table's rows. Scores, predictions and rebuilt rows are all `(rows - center) @ weights + offset`.
+
+The results are NOT private: each is as sensitive as its row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dppca_spark.errors import OptionError, warn
+from dppca_spark.options import Reading
+from dppca_spark.release.model import ReleaseData
+from dppca_spark.tables.layout import Layout
+from dppca_spark.tables.mapping import with_columns
+
+
+@dataclass(frozen=True)
+class Linear:
+    """A linear map of rows. It holds a few arrays, so that the whole release need not travel to executors."""
+
+    center: np.ndarray
+    weights: np.ndarray
+    offset: np.ndarray | float = 0.0
+
+    def __call__(self, rows: Any) -> np.ndarray:
+        """Dense rows are centered first, for precision. Sparse ones stay sparse, and may have further columns."""
+        with np.errstate(all="ignore"):
+            if isinstance(rows, np.ndarray):
+                product = self.centered(rows) @ self.weights
+            else:
+                product = rows[:, : len(self.center)] @ self.weights - self.center @ self.weights
+            return np.nan_to_num(product + self.offset)
+
+    def centered(self, rows: np.ndarray) -> np.ndarray:
+        """Dense rows less the center, which is also where a missing cell is put."""
+        centered = rows - self.center
+        centered[np.isnan(centered)] = 0.0
+        return centered
+
+
+@dataclass(frozen=True)
+class Residual:
+    """Each row's squared distance from the directions' span, in scaled units."""
+
+    scores: Linear
+    directions: np.ndarray
+    factors: np.ndarray
+
+    def __call__(self, rows: Any) -> np.ndarray:
+        scores, center = self.scores(rows), self.scores.center
+        with np.errstate(all="ignore"):
+            if isinstance(rows, np.ndarray):
+                rest = self.scores.centered(rows) * self.factors - scores @ self.directions.T
+                squares = (rest**2).sum(axis=1)
+            else:  # By Pythagoras. A wide table is not scaled, and the directions miss all of its other columns.
+                lengths = rows.astype(float).power(2).sum(axis=1) - 2 * (rows[:, : len(center)] @ center)
+                squares = np.maximum(lengths + center @ center - (scores**2).sum(axis=1), 0.0)
+        return np.nan_to_num(squares, nan=np.inf, posinf=np.inf)[:, None]
+
+
+def score_names(release: ReleaseData) -> list[str]:
+    """pc1, pc2 and so on."""
+    return [f"pc{number}" for number in range(1, release.k + 1)]
+
+
+def scorer(release: ReleaseData) -> Linear:
+    """The map from the release's columns to its scores."""
+    if release.center is None:
+        warn(_without_center("all scores share a constant offset"))
+    return Linear(_center(release), release.directions * _factors(release)[:, None])
+
+
+def scoring_layout(release: ReleaseData, on_invalid: str | None) -> Layout:
+    """How a table is read for scoring: as in the fit, but for `on_invalid` if that is given."""
+    if on_invalid not in (None, "error", "skip", "fill"):
+        raise OptionError(f'`on_invalid` must be "error", "skip" or "fill", not {on_invalid!r}.')
+    if release.center is None and on_invalid == "fill":
+        raise OptionError(_without_center("a missing cell cannot be put there"))
+    if release.center is None and (on_invalid or release.on_invalid) == "fill":
+        on_invalid = "error"
+    return release.layout(on_invalid)
+
+
+def transform(
+    release: ReleaseData,
+    table: Any,
+    on_invalid: str | None,
+    engine: str | None,
+    reading: Reading,
+    lazy: bool = False,
+) -> Any:
+    """The table with its scores. With `lazy`, a stream or DataFrame for `tables.writing`, of any size."""
+    layout, scores = scoring_layout(release, on_invalid), scorer(release)
+    needs = release.columns
+    return with_columns(table, reading, engine, layout, score_names(release), scores, needs=needs, lazy=lazy)
+
+
+def reconstruction_error(
+    release: ReleaseData, table: Any, on_invalid: str | None, engine: str | None, reading: Reading
+) -> Any:
+    """One number a row: what the directions miss of it."""
+    if release.center is None:
+        raise OptionError(_without_center("no distance from it can be measured"))
+    layout = scoring_layout(release, on_invalid)
+    errors = Residual(scorer(release), release.directions, _factors(release))
+    return with_columns(table, reading, engine, layout, ["reconstruction_error"], errors, shape="series")
+
+
+def inverse_transform(release: ReleaseData, scores: Any) -> Any:
+    """The release's columns from pc1..pck. A constant column has a scale of 0, and so gets the center's value."""
+    if release.center is None and release.k < len(release.columns):
+        warn(_without_center("rebuilt rows can be far off"))
+    weights = release.directions.T * (1.0 if release.scale is None else release.scale)
+    layout = Layout.from_facts(score_names(release), {}, "skip")
+    rebuilt = Linear(np.zeros(release.k), weights, _center(release))
+    return with_columns(scores, Reading(), None, layout, release.columns, rebuilt, shape="replaced")
+
+
+def predict(
+    release: ReleaseData,
+    weights: Mapping[str, float],
+    intercept: float,
+    table: Any,
+    on_invalid: str | None,
+    engine: str | None,
+    reading: Reading,
+) -> Any:
+    """One number a row, from a linear model of some of the release's columns. The table needs only those."""
+    slopes, center = np.array([[weights.get(name, 0.0)] for name in release.columns]), _center(release)
+    model, layout = Linear(center, slopes, intercept + center @ slopes), scoring_layout(release, on_invalid)
+    return with_columns(table, reading, engine, layout, ["prediction"], model, needs=list(weights), shape="series")
+
+
+def sample_scores(release: ReleaseData, n: int, group: str | None, seed: int | None) -> np.ndarray:
+    """Points that fall in a cell of the histogram as often as its count says, and uniformly within it."""
+    histogram = release.histogram
+    if histogram is None:
+        raise OptionError("This release has no histogram to draw from. Fit with `histogram=True`.")
+    for name, value in (("n", n), ("seed", 0 if seed is None else seed)):
+        if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
+            raise OptionError(f"`{name}` must be a whole number from 0 up, not {value!r}.")
+    groups = histogram.get("groups", {})
+    if group is not None and str(group) not in groups:
+        raise OptionError(f"The histogram has no group {group!r}. Its groups are {list(groups)}.")
+    counts = np.array(histogram["counts"] if group is None else groups[str(group)])
+    if not counts.any():
+        raise OptionError("These counts are all zero, so there is nothing to draw from.")
+    random = np.random.default_rng(seed)
+    x, y = np.unravel_index(random.choice(counts.size, n, p=counts.ravel() / counts.sum()), counts.shape)
+    across, up = np.array(histogram["x_edges"]), np.array(histogram["y_edges"])
+    return np.column_stack([random.uniform(across[x], across[x + 1]), random.uniform(up[y], up[y + 1])])
+
+
+def _center(release: ReleaseData) -> np.ndarray:
+    return np.zeros(len(release.columns)) if release.center is None else release.center
+
+
+def _factors(release: ReleaseData) -> np.ndarray:
+    """What each column is multiplied by. One of scale 0 is constant, and counts for nothing."""
+    scale = np.ones(len(release.columns)) if release.scale is None else release.scale
+    return 1 / np.where(scale > 0, scale, np.inf)
+
+
+def _without_center(effect: str) -> str:
+    return f"The release has no centre, so {effect}. Fit with `center=True`."
