@@ -1,0 +1,498 @@
+"""Which of a table's columns become the matrix, decided from the options and the schema, and how a batch is read."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dppca_spark.errors import InputError, OptionError, suggestion
+from dppca_spark.tables import cells, keys
+
+MAX_WIDTH = 4096
+"""The most columns of a matrix. A fit of a wider table has to choose some."""
+WIDEST = 2**20
+"""The most columns to choose from. Each is given noise, and so many take half a minute of one core."""
+PACKED = "x"
+"""The array column in which a matrix's features travel, so that they are not taken apart and joined again."""
+_SAVED_INDEX = r"_c0|Unnamed: 0(\.\d+)*|__index_level_\d+__|__null_dask_index__|level_0|\.\.\.1|row\.?names"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the user asked to be read."""
+
+    columns: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    unit: str | None = None
+    per_unit: str | None = None
+    group_by: str | None = None
+    groups: tuple[str, ...] = ()
+    on_invalid: str = "error"
+    missing_values: Sequence[float] | Mapping[str, Sequence[float]] | None = None
+    categories: Mapping[str, Sequence[str] | None] = field(default_factory=dict)
+    """Labels by column, or None while they are still to be found. Each becomes a column named `column=label`."""
+    found: tuple[str, ...] = ()
+    """The categories that came without a list."""
+    item_column: str | None = None
+    """In long form, the column that names the items. It is the one category."""
+    value_column: str | None = None
+    partition_by: str | None = None
+    """The ledger's partition column, which is never a feature."""
+    partition: str | None = None
+    """Only the rows of this key in that column are read."""
+    private: bool = False
+    private_count: bool = False
+    """The number of rows is a secret: no refusal or choice of engine may depend on it."""
+    chooses: bool = False
+    """The fit chooses its columns, however few the table has."""
+    bars_choice: str | None = None
+    """The option that keeps the fit from choosing columns, if any."""
+
+    @classmethod
+    def of(
+        cls,
+        options: Any,
+        partition_by: str | None = None,
+        private_count: bool = False,
+        known: Mapping[str, Any] | None = None,
+    ) -> Selection:
+        """From resolved options. `known` has an earlier layout's facts, whose found labels are used again."""
+        item, value, unit = options.item_column, options.value_column, options.privacy_unit
+        categories = dict(options.categories or {}) if item is None else {item: options.items}
+        found = tuple(name for name, labels in categories.items() if labels is None)
+        earlier = _labels_in(known or {})
+        return cls(
+            columns=options.columns if item is None else () if value is None else (value,),
+            exclude=options.exclude or (),
+            unit=unit,
+            per_unit=unit and options.per_unit if item is None else "any" if value is None else "sum",
+            group_by=options.group_by,
+            groups=options.groups or (),
+            on_invalid=options.on_invalid,
+            missing_values=options.missing_values,
+            categories=categories | {name: earlier[name] for name in found if name in earlier},
+            found=tuple(n for n in found if n not in earlier or n in (known or {}).get("found_labels", ())),
+            item_column=item,
+            value_column=value,
+            partition_by=partition_by,
+            partition=options.partition,
+            private=options.private,
+            private_count=private_count,
+            chooses=options.max_columns is not None,
+            bars_choice=_bars_choice(options),
+        )
+
+    @property
+    def strict(self) -> bool:
+        """Whether an invalid cell is refused."""
+        return self.on_invalid == "error"
+
+    @property
+    def lenient(self) -> bool:
+        """Whether no cell is to cause a refusal, which would show that some row is there."""
+        return self.private_count and not self.strict and self.columns is not None
+
+    @property
+    def roles(self) -> set[str]:
+        """The columns of IDs, labels and partitions. In a text file they stay text."""
+        names = (self.unit, self.group_by, *self.categories, self.partition_by)
+        return {name for name in names if name is not None}
+
+    @property
+    def named(self) -> set[str]:
+        return {*(self.columns or ()), *self.exclude, *self.roles}
+
+    def candidates(self, names: Sequence[str], unasked: Collection[str] = ()) -> list[str]:
+        """The columns that may become numeric features. A saved index, or one of `unasked`, must be named."""
+        chosen = set(self.columns or ()) if self.columns is not None else set(names) - saved_indexes(names)
+        chosen -= {*self.exclude, *self.roles, *(unasked if self.columns is None else ())}
+        return [name for name in names if name in chosen]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a batch becomes rows, IDs and labels. Every result for a record follows from that record alone."""
+
+    sources: Mapping[str, int | None]
+    """The table's columns in the matrix's order: an array's length, or None for one number or label."""
+    selection: Selection
+    ignored: tuple[str, ...] = ()
+    array_names: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """What an array calls its entries. Those of other arrays are called `v[0]`, `v[1]`..."""
+    types: Mapping[str, str] = field(default_factory=dict)
+    unused: Sequence[int] | None = None
+    """For a matrix that travels as the one array `PACKED`: the places of its other columns."""
+    places: Sequence[int] | None = None
+    """For scoring a wide table: where the release's columns stand in it."""
+    chosen: Sequence[str] = ()
+    """The names of those columns."""
+
+    @classmethod
+    def from_facts(cls, columns: Sequence[str], facts: Mapping[str, Any], on_invalid: str) -> Layout:
+        """The layout behind a release's columns. A ValueError if none gives them."""
+        form, choice = facts.get("long_form"), facts.get("column_choice")
+        found, codes = tuple(facts.get("found_labels") or ()), facts.get("missing_values")
+        labels = _labels_in({**facts, "columns": columns})
+        read = Selection(on_invalid=on_invalid, missing_values=codes, categories=labels, found=found)
+        if form:
+            item, value = form["item_column"], form["value_column"]
+            read = replace(read, unit=form["unit_column"], item_column=item, value_column=value)
+            read = replace(read, per_unit="any" if value is None else "sum", chooses=bool(choice))
+            return cls({item: None}, read, places=choice and choice["places"], chosen=columns)
+        if choice:
+            read = replace(read, chooses=True)
+            return cls(
+                choice["sources"], read, unused=choice["unused"], places=choice["places"], chosen=columns
+            )
+        lengths, names = facts.get("array_lengths") or {}, facts.get("array_names") or {}
+        if not all(0 < length <= len(columns) for length in lengths.values()):
+            raise ValueError("an array's length does not fit the columns")
+        groups = cls({**lengths, **dict.fromkeys(labels)}, read, array_names=names)
+        source_of = {column: source for source in groups.sources for column in groups.columns_of(source)}
+        sources = [source_of.get(column, column) for column in columns]
+        layout = replace(groups, sources={name: lengths.get(name) for name in sources})
+        if layout.columns != list(columns) or not source_of.keys() <= set(columns):
+            raise ValueError("the columns do not match the arrays and categories")
+        return layout
+
+    def facts(self) -> dict[str, Any]:
+        """What a release records of how its table was read."""
+        read, codes = self.selection, self.selection.missing_values
+        form = {"unit_column": read.unit, "item_column": read.item_column, "value_column": read.value_column}
+        labels = {} if read.item_column else {name: list(one or ()) for name, one in read.categories.items()}
+        # A packed matrix is recorded as its columns, unless they are very many and have only numbers for names.
+        unpacked = self.unused is not None and (bool(self.types) or not self.wide)
+        sources = dict.fromkeys(self.columns) if unpacked else dict(self.sources)
+        choice = {"width": sum(self.widths), "categories": labels, "unused": list(self.unused or ())}
+        names = {name: list(entries) for name, entries in self.array_names.items() if name in sources}
+        return {
+            "array_lengths": {} if self.wide else {name: size for name, size in sources.items() if size},
+            "array_names": None if self.wide or unpacked else names or None,
+            "categories": None if self.wide else labels or None,
+            "ignored_columns": list(self.ignored),
+            "long_form": form if read.item_column else None,
+            "missing_values": (
+                {name: list(one) for name, one in codes.items()}
+                if isinstance(codes, Mapping)
+                else list(codes or ()) or None
+            ),
+            "types": {name: kind for name, kind in self.types.items() if not self.wide or name in labels},
+            "found_labels": list(read.found),
+            "column_choice": choice | {"sources": None if read.item_column else sources}
+            if self.wide
+            else None,
+        }
+
+    def columns_of(self, source: str) -> list[str]:
+        if source in self.selection.categories:
+            return [f"{source}={label}" for label in self.selection.categories[source] or ()]
+        length = self.sources[source]
+        if length is None:
+            return [source]
+        return list(self.array_names.get(source) or (f"{source}[{place}]" for place in range(length)))
+
+    @property
+    def columns(self) -> list[str]:
+        return [column for source in self.sources for column in self.columns_of(source)]
+
+    @cached_property
+    def widths(self) -> list[int]:
+        labels = self.selection.categories
+        return [size or len(labels.get(name, [name]) or ()) for name, size in self.sources.items()]
+
+    @property
+    def reads(self) -> list[str]:
+        read = self.selection
+        names = [*self.sources, read.value_column, read.unit, read.group_by]
+        return [name for name in dict.fromkeys(names) if name is not None]
+
+    @property
+    def unit(self) -> str | None:
+        return self.selection.unit
+
+    @property
+    def per_unit(self) -> str | None:
+        return self.selection.per_unit
+
+    @property
+    def skips(self) -> bool:
+        return self.selection.on_invalid == "skip"
+
+    @property
+    def wide(self) -> bool:
+        return self.selection.chooses or sum(self.widths) > MAX_WIDTH
+
+    @property
+    def unlisted(self) -> list[str]:
+        return [name for name, labels in self.selection.categories.items() if labels is None]
+
+    def with_labels(self, found: Mapping[str, Sequence[str]]) -> Layout:
+        """With these labels for the columns that had none. A label whose column's name is taken is left out."""
+        taken, categories = set(self.columns), dict(self.selection.categories)
+        for name in self.unlisted:
+            categories[name] = tuple(label for label in found.get(name, ()) if f"{name}={label}" not in taken)
+            taken.update(f"{name}={label}" for label in categories[name] or ())
+        return replace(self, selection=replace(self.selection, categories=categories))
+
+    def renamed(self, names: Mapping[str, str]) -> Layout:
+        """The same, reading columns of other names."""
+
+        def moved(by_name: Mapping[str, Any]) -> dict[str, Any]:
+            return {names.get(name, name): value for name, value in by_name.items()}
+
+        read, codes = self.selection, self.selection.missing_values
+        read = replace(read, categories=moved(read.categories), found=tuple(moved(dict.fromkeys(read.found))))
+        read = replace(read, missing_values=moved(codes) if isinstance(codes, Mapping) else codes)
+        return replace(self, sources=moved(self.sources), selection=read, array_names=moved(self.array_names))
+
+    def ids(self, batch: pa.RecordBatch) -> np.ndarray:
+        assert self.unit is not None
+        return keys.person_keys(batch.column(self.unit), self.unit)
+
+    def groups(self, batch: pa.RecordBatch) -> np.ndarray:
+        name, labels = self.selection.group_by, self.selection.groups
+        if name is None:
+            return np.zeros((batch.num_rows, 0), bool)
+        return keys.Labels(name, labels).places(batch.column(name))[:, None] == np.arange(len(labels))
+
+    def labels(self, batch: pa.RecordBatch) -> list[pa.Array]:
+        """For each unlisted column, each cell's canonical text. A code for "missing" is no label."""
+        columns = []
+        for name in self.unlisted:
+            values, places = keys.distinct(batch.column(name), name)
+            text, codes = keys.canonical(values, name), pa.array(self._codes_of(name), pa.float64())
+            text = pc.if_else(pc.is_in(text, keys.canonical(codes, name)), None, text).cast(pa.string())
+            columns.append(text.dictionary_encode().take(places))
+        return columns
+
+    def rows(self, batch: pa.RecordBatch) -> Any:
+        """A float64 row a record, sparse for wide tables and long form. It may share memory with the batch."""
+        with np.errstate(all="ignore"):  # A warning would tell of a cell, such as a signalling NaN.
+            return self._sparse_rows(batch) if self.wide or self.selection.item_column else self._rows(batch)
+
+    def _rows(self, batch: pa.RecordBatch) -> np.ndarray:
+        parts, ones, start = [], [], 0
+        for name, width in zip(self.sources, self.widths, strict=True):
+            if name in self.selection.categories:
+                parts.append(np.broadcast_to(0.0, (batch.num_rows, width)))
+                ones.append((start, self._labels[name].places(batch.column(name))))
+            else:
+                parts.append(cells.dense(batch.column(name), width))
+            start += width
+        rows = (
+            np.zeros(parts[0].shape)
+            if len(parts) == len(ones) == 1
+            else cells.side_by_side(parts, len(batch))
+        )
+        for start, places in ones:
+            rows[np.flatnonzero(places >= 0), start + places[places >= 0]] = 1
+        valid = np.isfinite(rows)
+        for code, applies in self._codes.items():
+            valid &= ~(self._is_code(rows, code) & applies)
+        if valid.all():
+            return rows
+        if self.selection.strict:
+            raise self._invalid(int(valid.all(axis=0).argmin()))
+        return np.where(valid, rows, np.nan)
+
+    def _sparse_rows(self, batch: pa.RecordBatch) -> Any:
+        from scipy.sparse import csr_array
+
+        parts, start, amounts = [], 0, self.selection.value_column
+        for name, width in zip(self.sources, self.widths, strict=True):
+            if name in self.selection.categories:
+                places = self._labels[name].places(batch.column(name))
+                owners = np.flatnonzero(places >= 0)
+                values = np.ones(len(places)) if amounts is None else cells.numbers(batch.column(amounts))
+                places, values = places[owners], values[owners]
+            else:
+                owners, places, values = cells.entries(batch.column(name), width)
+            parts.append((owners, places + start, values.astype(np.float64, copy=False)))
+            start += width
+        owners, places, values = cells.joined(parts)
+        rows = csr_array((values, (owners, places)), (batch.num_rows, start))
+        invalid = ~np.isfinite(rows.data)
+        for code, applies in self._codes.items():
+            invalid |= self._is_code(rows.data, code) & applies[rows.indices]
+        if self.selection.strict and invalid.any():
+            raise self._invalid(int(rows.indices[invalid].min()))
+        rows.data[invalid] = np.nan if self.skips and not self.selection.item_column else 0
+        rows.eliminate_zeros()
+        return rows
+
+    @cached_property
+    def _labels(self) -> dict[str, keys.Labels]:
+        read = self.selection
+        return {
+            name: keys.Labels(name, one or (), name in read.found) for name, one in read.categories.items()
+        }
+
+    def _codes_of(self, name: str | None) -> Sequence[float]:
+        codes = self.selection.missing_values
+        return codes.get(name or "", ()) if isinstance(codes, Mapping) else codes or ()
+
+    @cached_property
+    def _codes(self) -> dict[float, np.ndarray]:
+        """Each code for a missing value, and which of the matrix's columns it applies to."""
+        read, masks, start = self.selection, dict[float, np.ndarray](), 0
+        for source, width in zip(self.sources, self.widths, strict=True) if read.missing_values else ():
+            names = [read.value_column] * width if source in read.categories else self.columns_of(source)
+            for place, name in enumerate(names, start):
+                for code in (
+                    {*self._codes_of(name), *self._codes_of(read.value_column or source)} if name else ()
+                ):
+                    if code not in masks:
+                        masks[code] = np.zeros(sum(self.widths), bool)
+                    masks[code][place] = True
+            start += width
+        return masks
+
+    @staticmethod
+    def _is_code(values: np.ndarray, code: float) -> np.ndarray:
+        """A float32 column holds a code such as -99.9 rounded."""
+        return (values == code) | (values == float(np.float32(code)))
+
+    def _invalid(self, place: int) -> InputError:
+        source = list(self.sources)[np.searchsorted(np.cumsum(self.widths), place, side="right")]
+        name = self.selection.value_column or (source if self.unused is None else self.columns[place])
+        length = self.sources.get(name) if self.unused is None else None
+        also = "" if length is None else f", or an array whose length is not {length:,}"
+        return InputError(
+            f'Column "{name}" holds a missing, infinite or unparsable value{also}. Clean it, leave it out of the '
+            f'fit with `exclude=["{name}"]`, or pass `on_invalid="skip"` or `on_invalid="fill"`.'
+        )
+
+
+def choose_layout(table: Any, selection: Selection, count_lengths: Callable[[str], Counter[int]]) -> Layout:
+    """The layout of an opened table. `count_lengths` has an array column's lengths, with a vote for each person."""
+    schema, categories, read = table.schema, selection.categories, selection
+    kinds = dict(zip(schema.names, schema.types, strict=True))
+    spoken_for = {*read.exclude, read.unit, read.partition_by}
+    for name in spoken_for & categories.keys():
+        raise OptionError(
+            f'Column "{name}" is excluded, the privacy unit or the partition column. Drop it from `categories`.'
+        )
+    require_columns(schema, read.named - {read.partition_by or ""})
+    numeric = {name for name in read.candidates(schema.names, table.indexes) if cells.is_feature(kinds[name])}
+    usable = [name for name in kinds if name in numeric or name in categories]
+    names = [n for n in read.columns or usable if n in categories or n not in {*spoken_for, read.group_by}]
+    require_columns(schema, names, numeric=[name for name in names if name not in categories])
+    if read.value_column is not None and kinds[read.value_column].num_fields:
+        raise InputError(f'Column "{read.value_column}" holds arrays. In long form a record has one value.')
+    sources: dict[str, int | None] = dict.fromkeys(categories if read.item_column else [*names, *categories])
+    if not sources:
+        raise InputError(
+            "The table has no numeric column to use. Cast a column to a number, name columns of labels with "
+            "`categories`, or check `columns` and `exclude`."
+        )
+    for name in sources.keys() - categories.keys():
+        if kinds[name].num_fields:
+            declared = len(table.vector_names.get(name, ())) or getattr(kinds[name], "list_size", 0)
+            sources[name] = declared or _voted_length(name, count_lengths(name))
+    passed_over = {*sources, *read.named, *table.unnamed}
+    ignored = tuple(name for name in kinds if name not in passed_over and read.columns is None)
+    plain = Layout(sources, read, ignored, types={name: cells.type_name(kinds[name]) for name in sources})
+    require_width(sum(plain.widths), read)
+    # A type that cannot hold the IDs or the listed labels is refused, whether or not the table has rows.
+    for name in read.roles - {read.partition_by}:
+        keys.Labels(name, categories.get(name) or ()).places(pa.nulls(0, kinds[name]))
+    plain.groups(
+        pa.RecordBatch.from_pylist([], pa.schema([schema.field(read.group_by)] if read.group_by else []))
+    )
+    entries = {name: tuple(one) for name, one in table.vector_names.items() if sources.get(name)}
+    named = replace(
+        plain, array_names={n: one for n, one in entries.items() if list(one) != plain.columns_of(n)}
+    )
+    layout = named if named.array_names and len(set(named.columns)) == sum(named.widths) else plain
+    require_unique(layout.columns)
+    require_codes(read, [*kinds, *layout.columns])
+    return layout
+
+
+def require_columns(schema: pa.Schema, names: Collection[str], numeric: Iterable[str] = ()) -> None:
+    wanted, known = set(names), set(schema.names)
+    require_unique(name for name in schema.names if name in wanted)
+    for name in sorted(wanted - known):
+        raise OptionError(f'The table has no column "{name}".{suggestion(name, known)}')
+    for name in numeric:
+        if not cells.is_feature(schema.field(name).type):
+            raise InputError(
+                f'Column "{name}" is not numeric. Cast it to a number, name it in `categories`, or leave it out.'
+            )
+
+
+def require_codes(selection: Selection, known: Collection[str]) -> None:
+    """A mistyped name in `missing_values` would leave its codes in the data."""
+    codes = selection.missing_values
+    for name in sorted(codes.keys() - set(known)) if isinstance(codes, Mapping) else ():
+        raise OptionError(f'`missing_values` names "{name}", which is no column.{suggestion(name, known)}')
+
+
+def require_width(width: int, selection: Selection) -> None:
+    if width > WIDEST:
+        raise InputError(
+            f"The table has {width:,} columns, and the most is {WIDEST:,}. Hash the features into fewer, or leave "
+            "some out by a public rule."
+        )
+    if selection.bars_choice and (width > MAX_WIDTH or selection.chooses):
+        raise InputError(
+            f"The table has {width:,} columns. Above {MAX_WIDTH:,}, or with `max_columns`, a fit chooses some "
+            f"privately, which it cannot do with {selection.bars_choice}. Drop that, or name at most {MAX_WIDTH:,} "
+            f"with `{'items' if selection.item_column else 'columns'}`."
+        )
+
+
+def require_unique(names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f'The column name "{name}" is repeated. Rename one of them.')
+
+
+def saved_indexes(names: Collection[str]) -> set[str]:
+    """Row numbers that pandas, Dask, R or Spark saved with a table. Beside _c1, _c0 is just a first column."""
+    return set(filter(re.compile(_SAVED_INDEX).fullmatch, names)) - ({"_c0"} if "_c1" in names else set())
+
+
+def mentions(where: str | None, name: str) -> bool:
+    """Whether a SQL condition may use this column. `hash(*)` uses them all."""
+    code = re.sub(r"(`[^`]*`)|'[^']*'|\"[^\"]*\"", r"\1", where or "")
+    return bool(
+        code and re.search(rf"(?i)[(,.]\s*\*|(?<!\w){re.escape(name.replace('`', '``'))}(?!\w)", code)
+    )
+
+
+def _voted_length(name: str, votes: Counter[int]) -> int:
+    """The commonest length, if it leads by two votes. One person's vote cannot turn one outcome into another."""
+    (length, most), (_, second) = [*votes.most_common(2), (0, 0), (0, 0)][:2]
+    if length < 1 or most - second < 2:
+        raise InputError(f'The arrays in column "{name}" have no common length. Pad them, or use `exclude`.')
+    return length
+
+
+def _labels_in(facts: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    """A release's labels by column. Long form's items are known only from the names of its `columns`."""
+    if facts.get("long_form") and "columns" in facts:
+        item = facts["long_form"]["item_column"]
+        return {item: tuple(name.removeprefix(f"{item}=") for name in facts["columns"])}
+    listed = (facts.get("column_choice") or facts).get("categories") or {}
+    return {name: tuple(labels) for name, labels in listed.items()}
+
+
+def _bars_choice(options: Any) -> str | None:
+    if not options.private:
+        return "`method`"
+    if options.estimator != "classical":
+        return f'`estimator="{options.estimator}"`'
+    if options.privacy_unit and options.per_unit == "rows" and not options.item_column:
+        return '`per_unit="rows"`, the default. A wide table needs `per_unit="mean"`'
+    return next(
+        (f"`{n}`" for n in ("standardize", "scale", "group_by", "shares") if getattr(options, n)), None
+    )
