@@ -1,0 +1,129 @@
+"""Principal directions of a released matrix, with their errors. All of it is free post-processing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from dppca_spark.errors import Finding
+from dppca_spark.methods.estimate import Estimate
+from dppca_spark.methods.moments import Moments
+
+LEVEL = 0.9
+"""A stated error holds so often."""
+_MOST_DRAWS, _FEWEST_DRAWS, _VALUES_DRAWN = 100, 4, 1_000_000
+_MOST_REDONE = 128
+"""Up to this width each draw is decomposed anew. Beyond it, the directions' tilts are taken to first order."""
+_WIDEST_UNIT = 1e150
+"""The square of a larger deviation, or of one below its inverse, would leave the range of floats."""
+_MIXED, _FIRM = 45.0, 5.0
+
+
+def decompose(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues, descending, and their vectors. Each vector's largest loading is positive."""
+    values, vectors = np.linalg.eigh(matrix)
+    vectors *= np.sign(vectors[np.abs(vectors).argmax(axis=0), np.arange(len(values))])
+    return values[::-1].copy(), vectors[:, ::-1]
+
+
+def how_many(k: int | float, shares: np.ndarray) -> int:
+    """k itself, or for a share the fewest directions that explain it."""
+    return min(int(k) if k >= 1 else int(np.searchsorted(np.cumsum(shares), k)) + 1, len(shares))
+
+
+def draws_for(width: int) -> int:
+    """How many draws a bootstrap takes. A wide matrix needs few, as each draw averages over many entries."""
+    return int(np.clip(_VALUES_DRAWN // width**2, _FEWEST_DRAWS, _MOST_DRAWS))
+
+
+def angle_errors(
+    values: np.ndarray, vectors: np.ndarray, k: int, drawn: Iterable[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The degrees that nine in ten of the `drawn` matrices stay within, from the one with this decomposition.
+
+    Returns them for each of the first k directions, and for the span of the first 1, 2, ... k directions.
+    """
+    turns, spans = [], []
+    for matrix in drawn:
+        if len(values) <= _MOST_REDONE:
+            overlaps = vectors.T @ np.linalg.eigh(matrix)[1][:, ::-1][:, :k]
+        else:
+            gaps = values[:k] - values[:, None]
+            overlaps = vectors.T @ (matrix @ vectors[:, :k]) / np.where(gaps == 0, 1e-100, gaps)
+            np.fill_diagonal(overlaps, 1.0)
+            overlaps /= np.linalg.norm(overlaps, axis=0)
+        squares = overlaps**2
+        turns.append(1 - np.diag(squares))
+        # What the first j directions have outside the true span, summed: at least the largest angle's squared sine.
+        spans.append(np.arange(1, k + 1) - np.diag(squares[:k].cumsum(axis=0).cumsum(axis=1)))
+    sines = np.sqrt(np.clip(np.quantile([turns, spans], LEVEL, axis=1), 0, 1))
+    return np.degrees(np.arcsin(sines[0])), np.degrees(np.arcsin(sines[1]))
+
+
+def score_variances(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The rows' variance along each eigenvector, from the eigenvalues and the deviation of the noise on each.
+
+    The noise that raised an eigenvalue also chose its direction. By Stein's lemma it did so, on average, by the sum
+    over the others j of noise_i * noise_j / (value_i - value_j). Small gaps are smoothed over, at two widths whose
+    biases cancel. The trace is unbiased, and is kept.
+    """
+    variances = values.copy()
+    for place in np.flatnonzero(noise):
+        gaps, products = values[place] - values, noise[place] * noise
+        narrow, wide = (products * gaps / (gaps**2 + width * products + 1e-300) for width in (1, 4))
+        variances[place] -= (2 * narrow - wide).sum()
+    variances = np.maximum(-np.sort(-variances), 0.0)
+    return variances * (values.sum() / variances.sum() if values.sum() > 0 else 1.0)
+
+
+def principal(
+    moments: Moments, k: int | float, standardize: bool = False, scale: np.ndarray | None = None
+) -> Estimate:
+    """The PCA of these moments, with k directions, or with enough for that share of the variance.
+
+    `scale` has a public divisor for each column, or NaN. The others are divided by their deviations, if
+    `standardize`. Errors are stated unless the moments are exact.
+    """
+    given = np.full(len(moments.columns), np.nan) if scale is None else np.asarray(scale, dtype=float)
+    own = ~(given > 0) & standardize
+    divisors = np.where(given > 0, given, 1.0)
+
+    def spreads(some: Moments) -> np.ndarray:
+        return np.where(own, some.deviations > 0, some.deviations / divisors)
+
+    size = float(spreads(moments).max()) or 1.0  # The decomposition works on a matrix of size 1.
+
+    def scaled(some: Moments) -> np.ndarray:
+        return some.correlations * np.outer(spreads(some) / size, spreads(some) / size)
+
+    matrix = scaled(moments)
+    values, vectors = decompose(matrix)
+    noise = (moments.correlation_noise * spreads(moments) / size) ** 2 @ vectors**2
+    variances = score_variances(values, noise)
+    shares = variances / variances.sum() if variances.any() else np.full(len(values), 1 / len(values))
+    k, square = how_many(k, shares), float(np.clip(size, 1 / _WIDEST_UNIT, _WIDEST_UNIT)) ** 2
+    errors, findings, diagnostics = None, [], {"measured_shares": len(values)}
+    if moments.noise.any():
+        drawn = map(scaled, moments.draws(draws_for(len(values))))
+        errors, spans = angle_errors(values, vectors, k, drawn)
+        diagnostics |= {"noise": (noise * square).tolist(), "span_errors": spans.tolist()}
+    if not 1 / _WIDEST_UNIT <= size <= _WIDEST_UNIT:
+        text = "The variances lie beyond the range of floats, so they are right only up to a common factor."
+        findings.append(Finding("beyond_floats", text + " Pass `standardize=True`, or a public `scale`."))
+    matrix *= square
+    return Estimate(
+        "classical" if moments.noise.any() else None,
+        moments.columns,
+        matrix,
+        values * square,
+        vectors[:, :k].copy(),
+        variance_shares=shares,
+        angle_errors=errors,
+        center=moments.means,
+        scale=np.where(own, moments.deviations, divisors) if own.any() or (divisors != 1).any() else None,
+        scree=np.maximum(variances, noise)[:k] * square,
+        moments=moments,
+        diagnostics=diagnostics,
+        findings=tuple(findings),
+    )
