@@ -1,0 +1,5 @@
+"""python -m dppca_spark"""
+
+from dppca_spark.cli import main
+
+main()

@@ -1,0 +1,332 @@
+"""The `dppca-spark` command: its flags, its job files and its terminal. `commands` does the work.
+
+The summary goes to standard output, and all else to standard error.
+"""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import io
+import logging
+import re
+import shlex
+import signal
+import sys
+import threading
+import tomllib
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from typing import Any, NoReturn
+
+from dppca_spark import __version__, files
+from dppca_spark.errors import DPPCAError, DPPCAWarning, InputError, OptionError, printable, suggestion
+from dppca_spark.options import ABOUT, OTHER, READING, About, Options, reword
+from dppca_spark.values import MOST, read
+
+log = logging.getLogger("dppca_spark")
+
+MAX_JOB_BYTES = 2**20  # Far more than any job needs, so a table given by mistake is not read whole.
+EXAMPLE = """example:
+  dppca-spark fit people.csv --epsilon 1 --standardize
+  dppca-spark report release.json --output report.html"""
+
+FLAGS = ABOUT | {
+    "input": About("path", "a CSV or Parquet file, a folder, glob or URI, or table:name", ""),
+    "release": About("path", "a file that fit or merge wrote"),
+    "parts": About("names", "release files, or folders of them"),
+    "output": About("path", "where to write (for fit, by default release.json)", ""),
+    "overwrite": About("flag", "replace an existing output", ""),
+    "config": About("path", "a TOML job file; flags override it", ""),
+    "verbose": About("flag", "also show the noise of each step", ""),
+    "json": About("flag", "print JSON", ""),
+    "engine": About(("spark", "local"), "where to work (default: local for a small local file)", READING),
+    "rows": About("integer", "how many rows; for a plan with --privacy-unit, people", "", (0, MOST)),
+    "width": About("integer", "columns (default: as in --like)", "", (0, MOST)),
+    "releases": About("integer", "how many releases share the budget", "", (0, MOST)),
+    "like": About("release", "an earlier release, for the expected angle errors", ""),
+    "angle": About("number", "with --like: find the epsilon for so many degrees", ""),
+    "disjoint": About("flag", "declare that no person is in two of the parts"),
+    "force": About("flag", "pool parts whose scales differ a thousandfold"),
+    "fail_on_change": About("flag", "exit with status 4 if anything changed"),
+    "target": About("column", "the column to predict"),
+    "predictors": About("names", "the columns to predict from (default: all others)"),
+    "seed": About("integer", "makes the draw repeatable"),
+    "partition_by": About("column", "a column whose values are released one at a time"),
+    "unit_spans_partitions": About(
+        "flag", "the default; --no-unit-spans-partitions declares one for each person"
+    ),
+    "exist_ok": About("flag", "accept an existing ledger with the same terms"),
+}
+FITTING = " ".join(name for name, about in ABOUT.items() if about.heading != READING)
+READS = " ".join(name for name, about in FLAGS.items() if about.heading == READING)
+JOB_KEYS = [*ABOUT, "input", "output", "overwrite", "engine"]
+
+# What each command does, and what it takes: POSITIONAL, required! and optional.
+COMMANDS = {
+    "fit": ("Release a table's private PCA.", f"INPUT output overwrite config verbose {FITTING} {READS}"),
+    "transform": (
+        "Add scores to a table. They are NOT private: they are as sensitive as the rows.",
+        f"RELEASE INPUT output! overwrite on_invalid {READS}",
+    ),
+    "plan": (
+        "Forecast a fit, without reading data.",
+        f"rows! width releases like angle config verbose json {FITTING}",
+    ),
+    "merge": ("Pool releases into one, at no cost.", "PARTS output! overwrite title disjoint force verbose"),
+    "report": ("Write a release as one HTML page.", "RELEASE output! overwrite"),
+    "compare": ("Show what changed between two releases, at no cost.", "PARTS fail_on_change json"),
+    "regress": ("Solve a linear model from a release, at no cost.", "RELEASE target! predictors k json"),
+    "sample": ("Draw synthetic rows from a release, at no cost.", "RELEASE rows! output! overwrite seed"),
+    "ledger": ("Keep the total that is spent on a dataset.", ""),
+    "ledger init": (
+        "Start a ledger with a total budget.",
+        "LEDGER epsilon! delta privacy_unit neighbors partition_by unit_spans_partitions exist_ok",
+    ),
+    "ledger show": ("Show what is spent.", "LEDGER json"),
+}
+# Where a command means something else by an option than `fit` does.
+OTHER_HELP = {
+    ("transform", "on_invalid"): "what a missing cell does (default: as in the fit)",
+    ("compare", "parts"): "the earlier release, then the later",
+    ("regress", "k"): "use only the predictors' K leading components",
+    ("ledger init", "epsilon"): "the budget of all releases together",
+    ("ledger init", "delta"): "its second part (default: 1e-9)",
+    ("ledger init", "neighbors"): "for every release (default: add-remove)",
+}
+# Kinds whose flag may be repeated, each time for one key. They add to a job file's table of the same name.
+REPEATED = {"categories": "COLUMN[=LABEL,...]", "codes": "[COLUMN=]N,...", "settings": "KEY=VALUE"}
+PLACEHOLDERS = REPEATED | {"integer": "N", "number": "X", "names": "NAME,...", "header": "NAME,..."}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Run a command. Success returns, since even `sys.exit(0)` fails a Databricks wheel task."""
+    with _terminal():
+        try:
+            given = parse(sys.argv[1:] if argv is None else argv)
+            from dppca_spark.commands import execute  # It takes a second to load, which --help is spared.
+
+            return execute(given, lambda text: shown(text, "\n"))
+        except DPPCAError as error:
+            log.error("Error: %s", error)
+            status = error.exit_status
+        except (MemoryError, KeyboardInterrupt) as error:
+            log.error("Error: Out of memory." if isinstance(error, MemoryError) else "Interrupted.")
+            status = 1
+    sys.exit(status)
+
+
+def parse(argv: Sequence[str]) -> dict[str, Any]:
+    """What was given, by flags or else by the job file. What was not given is absent."""
+    parsed, unknown = _parser("--help-all" in argv).parse_known_args(argv)
+    texts = {name: text for name, text in vars(parsed).items() if text is not None}
+    command = texts.pop("command")
+    given = _job(texts["config"]) if "config" in texts else {}
+    problems = [
+        f'The job file has an unknown key "{key}".{suggestion(key, JOB_KEYS)}'
+        for key in given
+        if key not in JOB_KEYS
+    ]
+    known = [flag(name.rstrip("!")) for name in COMMANDS[command][1].split()]
+    for word in [word.partition("=")[0] for word in unknown if word.startswith("-")] or unknown[:1]:
+        problems.append(f'{command} does not take "{word}".{suggestion(word, known)}')
+    for name, text in texts.items():
+        given[name] = _value(name, text, given.get(name))
+    for name in [name for name in FLAGS if name in given and name not in ABOUT and name != "parts"]:
+        try:
+            given[name] = read(FLAGS[name].kind, given[name], FLAGS[name].limits)
+        except ValueError as error:
+            problems.append(f"`{name}` {error}")
+    if command == "fit":
+        if "input" not in given:
+            problems.append("fit needs an INPUT, on the command line or as input in the job file.")
+        try:
+            given["options"] = Options.of({name: given.get(name) for name in ABOUT})
+        except OptionError as error:
+            problems.append(str(error))
+    if problems:
+        raise OptionError("\n".join(problems))
+    return given | {"command": command}
+
+
+def flag(name: str) -> str:
+    return {"k": "-k", "reader_options": "--reader-option"}.get(name, "--" + name.replace("_", "-"))
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        layout = partial(argparse.RawDescriptionHelpFormatter, max_help_position=28)
+        super().__init__(allow_abbrev=False, formatter_class=layout, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise OptionError(f"{message}. See {self.prog} --help.")
+
+
+def _parser(full_help: bool) -> argparse.ArgumentParser:
+    top = _Parser(prog="dppca-spark", description="Differentially private PCA.", epilog=EXAMPLE)
+    top.add_argument("--version", action="version", version=__version__)
+    parents = {"": top.add_subparsers(metavar="COMMAND", required=True)}
+    for command, (text, takes) in COMMANDS.items():
+        parent, _, last = command.rpartition(" ")
+        parser = parents[parent].add_parser(last, help=text, description=text)
+        parser.set_defaults(command=command)
+        if not takes:
+            parents[command] = parser.add_subparsers(metavar="ACTION", required=True)
+        groups: dict[str, Any] = {"": parser}
+        long = FITTING in takes  # Its help has headings, and leaves out the less common options.
+        if long:
+            parser.add_argument("--help-all", action="help", help="show every option")
+            needs = "INPUT" if command == "fit" else "--rows N --width N"
+            parser.usage, parser.epilog = (
+                f"%(prog)s {needs} --epsilon X [options]",
+                EXAMPLE * (command == "fit"),
+            )
+        for word in takes.split():
+            about = FLAGS[name := word.rstrip("!").lower()]
+            heading = about.heading if long else ""
+            if heading not in groups:
+                groups[heading] = parser.add_argument_group(heading)
+            text = OTHER_HELP.get(
+                (command, name), about.help + (f" (default: {about.default})" if about.default else "")
+            )
+            hidden = heading in (OTHER, READING) and not full_help
+            _add(groups[heading], word, about, argparse.SUPPRESS if hidden else text, command)
+    return top
+
+
+def _add(group: Any, word: str, about: About, text: str, command: str) -> None:
+    name, kind = word.rstrip("!").lower(), about.kind
+    if word.isupper():
+        many = {"parts": 2 if command == "compare" else "+", "input": "?" if command == "fit" else None}
+        group.add_argument(name, metavar=word.replace("PARTS", "RELEASE"), nargs=many.get(name), help=text)
+    elif kind == "flag":
+        group.add_argument(flag(name), action="store_true", default=None, help=text)
+        group.add_argument(
+            flag(f"no_{name}"), dest=name, action="store_false", default=None, help=argparse.SUPPRESS
+        )
+    else:
+        group.add_argument(
+            *{"output": ["-o", "--output"], "k": ["-k", "--k"]}.get(name, [flag(name)]),
+            dest=name,
+            action="append" if kind in REPEATED else "store",
+            required=word.endswith("!"),
+            metavar="|".join(kind) if isinstance(kind, tuple) else PLACEHOLDERS.get(kind, kind.upper()),
+            help=text,
+        )
+
+
+def _value(name: str, text: Any, in_job: Any) -> Any:
+    """A flag's text as Python would give it. Text that does not parse stays text, to be refused with all else."""
+    kind = FLAGS[name].kind
+    if kind in ("integer", "number", "k"):
+        return _number(text)
+    if kind in ("names", "labels", "header") and name != "parts":
+        return _list(text)
+    if kind in ("scale", "shares"):
+        # The number follows the last "=", as a label's column is itself named column=label.
+        pairs = [item.rpartition("=") for item in _list(text)]
+        if "=" not in text:
+            return [_number(number) for _, _, number in pairs]
+        named = {key.strip(): _number(number) for key, _, number in pairs}
+        return named if len(named) == len(pairs) else text
+    return _table(name, text, in_job) if kind in REPEATED else text
+
+
+def _table(name: str, texts: list[str], in_job: Any) -> Any:
+    """The value of a repeated flag."""
+    if name == "missing_values" and not any("=" in text for text in texts):
+        return [_number(code) for text in texts for code in _list(text)]
+    entries: list[tuple[str, Any]] = []
+    for key, equals, rest in (text.partition("=") for text in texts):
+        if name == "categories":
+            entries += [(key.strip(), _list(rest))] if equals else [(column, None) for column in _list(key)]
+        elif equals:
+            entries.append((key, rest if name == "reader_options" else list(map(_number, _list(rest)))))
+        else:
+            raise OptionError(f"Each `{name}` here needs a name and a value, with = between.")
+    if name != "reader_options" and len(dict(entries)) < len(entries):
+        raise OptionError(f"`{name}` names a column twice. List its values once, with commas between.")
+    if name == "categories" and isinstance(in_job, list):
+        in_job = dict.fromkeys(map(str, in_job))
+    return (in_job if isinstance(in_job, dict) else {}) | dict(entries)
+
+
+def _number(text: str) -> Any:
+    with suppress(ValueError):
+        return int(text)
+    with suppress(ValueError):
+        return int(float(text)) if float(text).is_integer() and abs(float(text)) <= MOST else float(text)
+    return text
+
+
+def _list(text: str) -> list[str]:
+    """Comma-separated. An item that holds a comma or a line break goes in double quotes."""
+    with suppress(csv.Error):
+        return [item.strip() for item in next(csv.reader([text], skipinitialspace=True), [])]
+    return [text]
+
+
+def _job(path: str) -> dict[str, Any]:
+    data = files.read_bytes(path, MAX_JOB_BYTES)
+    try:
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        if re.search(r"(\.[^.,=\n]+){100}", text):  # The parser's time grows as the square of a dotted key.
+            raise RecursionError
+        return tomllib.loads(text)
+    except (RecursionError, ValueError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise InputError(f'The job file "{path}" is not valid TOML in UTF-8: {cause}.') from None
+
+
+def _as_flag(name: str, value: Any) -> str | None:
+    """An option as it is typed here."""
+    if name not in FLAGS or name in ("input", "release", "parts"):
+        return None
+    if value is ... or value is None or isinstance(value, bool):
+        return f"no {flag(name)}" if value is None else flag(f"no_{name}" if value is False else name)
+    entries = value.items() if isinstance(value, dict) else [(None, value)]
+    joined = [
+        (key, ",".join(map(str, one)) if isinstance(one, list | tuple) else one) for key, one in entries
+    ]
+    texts = ["=".join(str(part) for part in pair if part is not None) for pair in joined]
+    texts = texts if FLAGS[name].kind in REPEATED else [",".join(texts)]
+    return " ".join(
+        f"{flag(name)}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}" for text in texts
+    )
+
+
+def shown(text: str, between: str = "\n  ") -> str:
+    """Text for the terminal: options as flags, and no control character. A message's further lines are indented."""
+    return between.join(map(printable, reword(text, _as_flag).split("\n")))
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return shown(record.getMessage())
+
+
+@contextmanager
+def _terminal() -> Iterator[None]:
+    """Progress and warnings go to standard error as plain lines, and SIGTERM unwinds as Ctrl-C does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    ours = logging.StreamHandler(sys.stderr)
+    ours.setFormatter(_Formatter())
+    with ExitStack() as undo, warnings.catch_warnings():
+        # With a handler on the root, py4j's stack trace of an interrupted call goes nowhere.
+        for logger, handler in ((log, ours), (logging.getLogger(), logging.NullHandler())):
+            logger.addHandler(handler)
+            undo.callback(logger.removeHandler, handler)
+        undo.callback(log.setLevel, log.level)
+        undo.callback(setattr, log, "propagate", log.propagate)
+        log.setLevel(logging.INFO)
+        log.propagate = False
+        warnings.simplefilter("always", DPPCAWarning)
+        warnings.showwarning = lambda message, *_, **__: log.warning("Warning: %s", message)
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            undo.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        yield
