@@ -39,6 +39,10 @@ _OPENING_BYTES = 16 << 20  # Read this much before deciding whether a file may b
 _ATTEMPTS, _PATIENT_ATTEMPTS = 3, 15  # What is written may be paid for, so a busy store gets three minutes.
 
 
+class Outage(InputError):
+    """A fault that may pass, such as a 503. A write that ended in one may still have gone through."""
+
+
 def scheme_of(path: Location) -> str:
     """The kind of store, such as "s3". A plain path is a "file"."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
@@ -91,7 +95,8 @@ def exists(path: Location) -> bool:
         if scheme_of(path) not in AZURE:
             store, inner = locate(path)
             return bool(store.get_file_info(inner).type != fs.FileType.NotFound)
-        with bucket_of(path) as (client, key), suppress(FileNotFoundError):
+        client, key = bucket_of(path)
+        with suppress(FileNotFoundError):
             return bool(client.head(key))
     return names_in(path) is not None
 
@@ -100,9 +105,9 @@ def names_in(folder: Location) -> list[str] | None:
     """The sorted names in a folder, or None if the path is not a folder."""
     with refusing("read", folder):
         if scheme_of(folder) in AZURE:
-            with bucket_of(folder) as (client, key):
-                blobs = client.list_with_delimiter(key)["objects"]
-                return sorted(blob["path"].rpartition("/")[2] for blob in blobs) or None
+            client, key = bucket_of(folder)
+            blobs = client.list_with_delimiter(key)["objects"]
+            return sorted(blob["path"].rpartition("/")[2] for blob in blobs) or None
         store, inner = locate(folder)
         if store.get_file_info(inner).type != fs.FileType.Directory:
             return None
@@ -145,8 +150,8 @@ def check_writable(path: Location, overwrite: bool, keep: Iterable[Location | No
         # A role may be allowed to write but not to delete, and that is enough for the real file.
         with suppress(OSError):
             if scheme_of(probe) in AZURE:
-                with bucket_of(probe) as (client, key):
-                    client.delete(key)
+                client, key = bucket_of(probe)
+                client.delete(key)
             else:
                 store, inner = locate(probe)
                 store.delete_file(inner)
@@ -202,40 +207,40 @@ def copy_access(source: str, target: str, mode: int | None = None) -> None:
         os.chmod(target, stat.S_IMODE(old.st_mode) if mode is None else mode)
 
 
-@contextmanager
-def bucket_of(path: Location, attempts: int = _ATTEMPTS) -> Iterator[tuple[Any, str]]:
-    """obstore's client for a URI, and the key. Its errors become OSError, or ConnectionError if they may pass."""
+def bucket_of(path: Location, attempts: int = _ATTEMPTS) -> tuple[Any, str]:
+    """obstore's client for a URI, and the key."""
     scheme = scheme_of(path)
     bucket, _, key = os.fspath(path).partition("://")[2].partition("/")
-    try:
-        from obstore import exceptions, store
-    except ImportError:
-        raise InputError(f'"{path}" needs obstore. Install it with: pip install obstore') from None
     # Google Cloud takes one write a second to an object, so an earlier retry there is refused again.
     backoff = {"init_backoff": timedelta(seconds=1.1)} if scheme == "gs" else {}
     settings: dict[str, Any] = {"retry_config": {"max_retries": attempts, "backoff": backoff}}
     try:
+        from obstore.store import from_url
+
         settings |= _s3_settings(bucket) if scheme == "s3" else {}
-        yield store.from_url(f"{scheme}://{bucket}", **settings), key.rstrip("/")
-    except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, key) from None
-    except (exceptions.BaseError, OSError, ValueError) as error:
-        # A URL's query may be a shared access signature.
-        cause = re.sub(r"\?\S+", "", " ".join(str(error).partition("\n\nDebug source")[0].split()))
-        raise (ConnectionError if isinstance(error, exceptions.GenericError) else OSError)(cause) from None
+        return from_url(f"{scheme}://{bucket}", **settings), key.rstrip("/")
+    except ImportError:
+        raise InputError(f'"{path}" needs obstore. Install it with: pip install obstore') from None
+    except ValueError as error:
+        raise OSError(str(error)) from None
 
 
 @contextmanager
 def refusing(verb: str, path: Location) -> Iterator[None]:
-    """Turn a file system's error into a refusal that names the path."""
+    """Turn a store's error into a refusal that names the path."""
     try:
         yield
     except FileExistsError:
         raise InputError(f'"{path}" already exists. Choose another path, or pass `overwrite=True`.') from None
-    except (OSError, ImportError, pa.ArrowException) as error:
-        number = getattr(error, "errno", None)
-        reason = os.strerror(number) if number else masked(str(error)).rstrip(".")
-        raise InputError(f'Cannot {verb} "{path}": {reason}. Check the path and your access to it.') from None
+    except Exception as error:
+        if not isinstance(error, OSError | pa.ArrowException) and "obstore" not in type(error).__module__:
+            raise
+        number = errno.ENOENT if isinstance(error, FileNotFoundError) else getattr(error, "errno", None)
+        # A URL's query may be a shared access signature.
+        cause = re.sub(r"\?\S+", "", " ".join(str(error).partition("\n\nDebug source")[0].split()))
+        reason = os.strerror(number) if number else masked(cause).rstrip(".")
+        kind = Outage if type(error).__name__ == "GenericError" else InputError
+        raise kind(f'Cannot {verb} "{path}": {reason}. Check the path and your access to it.') from None
 
 
 def _target(path: Location, overwrite: bool, keep: Iterable[Location | None]) -> str:
@@ -269,8 +274,8 @@ def _drafted(target: str, overwrite: bool, attempts: int) -> Iterator[IO[bytes]]
         with whole.open("wb") as file:
             yield file
         if scheme in AZURE:
-            with bucket_of(target, attempts) as (client, key):
-                client.put(key, whole)
+            client, key = bucket_of(target, attempts)
+            client.put(key, whole)
             return
         store, inner = locate(target, attempts)
         first = _beside(inner) if scheme == "hdfs" else inner  # HDFS shows a file while it is written.
@@ -283,10 +288,10 @@ def _drafted(target: str, overwrite: bool, attempts: int) -> Iterator[IO[bytes]]
 @contextmanager
 def _opened(path: Location) -> Iterator[Any]:
     if scheme_of(path) in AZURE:
-        with bucket_of(path) as (client, key):
-            from obstore import open_reader
+        client, key = bucket_of(path)
+        from obstore import open_reader
 
-            yield open_reader(client, key)
+        yield open_reader(client, key)
         return
     store, inner = locate(path)
     with open(inner, "rb") if store.type_name == "local" else store.open_input_stream(inner, None) as file:

@@ -1,1 +1,1 @@
-"""A dataset's total budget, the charges against it, and the stores that keep them."""
+"""A dataset's total budget: the file (book), its arithmetic (spending), where it lives (stores), and `Ledger`."""

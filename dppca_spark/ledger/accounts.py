@@ -1,0 +1,380 @@
+"""The ledger: a dataset's total budget, and every release charged to it.
+
+Three rules make it safe under crashes and races. A charge is appended by a compare-and-swap, before any noise is
+used. Only the run that made a charge lowers it, once it has stopped at its noisy count. A release is written
+once, and a run hands out what was written.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import random
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import ROUND_FLOOR
+from typing import Any, NamedTuple, TypeVar
+
+from pydantic import ValidationError
+
+from dppca_spark import files
+from dppca_spark.core.promise import Budget
+from dppca_spark.errors import DPPCAError, InputError, LedgerError, OptionError, RunError, printable, warn
+from dppca_spark.ledger import spending
+from dppca_spark.ledger.book import MAX_BYTES, Book, Count, Entry, Json, Request, Stop, load, token
+from dppca_spark.ledger.delta import DeltaStore
+from dppca_spark.ledger.spending import each, loads, quoted, shown
+from dppca_spark.ledger.stores import BOOK, DiskStore, ObjectStore, Store, unsafe
+from dppca_spark.options import DEFAULT_DELTA
+from dppca_spark.progress import waiting
+
+__all__ = ["Charge", "Ledger", "Request"]
+
+BUSY_SECONDS = 120.0  # How long to keep trying while other runs write, or the store is down.
+BUSY_TRIES = 100  # And how often at least, since on a table one try takes seconds.
+FIRST_PAUSE, DOUBLINGS = 0.005, 8  # Seconds between tries: from a local write's time to about a second.
+
+T = TypeVar("T")
+_with_progress = waiting("Waiting for the ledger")
+
+
+class Charge(NamedTuple):
+    """Permission to draw noise. If `release` or `paid` is set, an earlier run has drawn it, and nothing was spent."""
+
+    entry: Entry
+    standing: Json
+    """The ledger just after this charge, for the release's provenance."""
+    counts: Sequence[Json]
+    """The steps of earlier attempts that were not ready. They are part of this release's budget."""
+    release: bytes | None = None
+    paid: bytes | None = None
+
+
+class Ledger:
+    """A dataset's total budget, and every release that is charged to it.
+
+    Start one with `Ledger.init`, and pass its path to `fit` as `ledger`. A fit that would overspend is refused
+    before it reads a row. A ledger shows its spending when it is printed.
+
+    Args:
+        path: where the ledger is: a path, an s3://, az://, abfss:// or gs:// URI, or table:catalog.schema.name.
+
+    >>> ledger = dp.Ledger.init("visits.json", epsilon=2, delta=1e-6)
+    >>> first = dp.fit(table, epsilon=1, ledger="visits.json", release_id="week-1")
+    >>> round(ledger.summary()["remaining_epsilon"], 2)
+    1.67
+    """
+
+    def __init__(self, path: files.Location) -> None:
+        self._store = _store_at(path)
+        self.path = os.fspath(path)
+        self._name = printable(self.path)
+        self._reached = self._probed = False
+
+    def __repr__(self) -> str:
+        try:
+            return self.describe()
+        except DPPCAError as error:
+            return f"Ledger({self.path!r}): {error}"
+
+    @classmethod
+    @_with_progress
+    def init(
+        cls,
+        path: files.Location,
+        epsilon: float,
+        delta: float | None = None,
+        privacy_unit: str | None = None,
+        *,
+        neighbors: str | None = None,
+        partition_by: str | None = None,
+        unit_spans_partitions: bool | None = None,
+        exist_ok: bool = False,
+    ) -> Ledger:
+        """Start a ledger. Its total and its terms can never be changed.
+
+        Args:
+            path: where to keep it, as for `Ledger`.
+            epsilon, delta: the total that all releases together may spend. Delta is 1e-9 unless given.
+            privacy_unit: the ID column that every release must protect. If None, the first release sets it.
+            neighbors: "add-remove", unless it is given as "replace".
+            partition_by: a column, such as the day, whose values are released one at a time. A row is in one
+                partition, so without a privacy unit, releases on different ones do not add up.
+            unit_spans_partitions: False declares that each person lies in one partition. Otherwise all releases
+                add up for a person.
+            exist_ok: accept a ledger that is already there, if it agrees with all that is given here.
+
+        >>> year = dp.Ledger.init("2026.json", 1, privacy_unit="patient", partition_by="month", exist_ok=True)
+        >>> year.summary()["remaining_epsilon"]
+        1.0
+        """
+        Budget(epsilon, DEFAULT_DELTA if delta is None else delta)
+        if unit_spans_partitions and not (privacy_unit and partition_by):
+            raise OptionError("`unit_spans_partitions` needs `privacy_unit` and `partition_by`.")
+        optional = {"delta": delta and float(delta), "privacy_unit": privacy_unit, "neighbors": neighbors}
+        optional["unit_spans_partitions"] = unit_spans_partitions
+        given: Json = {"total_epsilon": float(epsilon), "partition_by": partition_by}
+        given |= {key: value for key, value in optional.items() if value is not None}
+        terms: Json = {"delta": DEFAULT_DELTA, "privacy_unit": None, "neighbors": "add-remove"}
+        terms |= {"unit_spans_partitions": bool(partition_by), **given}
+        try:
+            data = Book(**terms, id=token(), releases=[]).to_bytes()
+        except ValidationError as error:
+            raise OptionError(
+                " ".join(f"`{one['loc'][0]}`: {one['msg']}." for one in error.errors())
+            ) from None
+        ledger = cls(path)
+        for _ in ledger._attempts():
+            kept, found = ledger._ask(ledger._store.names), ledger._ask(ledger._store.get, BOOK)
+            if found is None:
+                ledger._check_known(kept, [])
+            elif found[0] != data:  # The same bytes are our own write, whose reply was lost.
+                ledger._accept(found[0], given, exist_ok)
+            if found or ledger._swap(data, None):
+                break
+        return ledger
+
+    @_with_progress
+    def summary(self) -> Json:
+        """The total, what is spent, the largest single release that still fits, and the charges."""
+        return spending.summary(self.terms(), self._ask(self._store.names))
+
+    def describe(self) -> str:
+        """The summary as text, as `dppca-spark ledger show` prints it."""
+        found = self.summary()
+        unit, column = found["privacy_unit"], found["partition_by"]
+        room = f"one release of epsilon {shown(found['remaining_epsilon'], ROUND_FLOOR)}"
+        protected = each(unit) if unit or found["releases"] else "set by the first release"
+        if found["unit_spans_partitions"]:
+            protected += ", across all partitions"
+        elif column:
+            fresh = shown(found["remaining_epsilon_new_partition"], ROUND_FLOOR)
+            room += f" on the whole table, or of {fresh} on each new partition"
+            if unit:
+                every = shown(found["epsilon_every_partition"])
+                protected += f" whose rows lie in one partition. One who is in all has spent epsilon {every}"
+        lines = {
+            "Ledger": self.path,
+            "Total": f"epsilon {found['total_epsilon']:.10g} (delta {found['delta']:g})",
+            "Spent": f"epsilon {shown(found['spent_epsilon'])}",
+            "Room": room,
+            "Held": ", ".join(f"for {quoted(name)}, which was not ready" for name in found["not_ready"]),
+            "Partitions": column and f"by {quoted(column)}, {found['partitions']} charged",
+            "Neighbours": found["neighbors"],
+            "Privacy unit": protected,
+            "Releases": str(sum("not_ready" not in entry for entry in found["releases"])),
+        }
+        head = [f"{label:14}{text}" for label, text in lines.items() if text]
+        return "\n".join(map(printable, [*head, *map(_line_of, found["releases"])]))
+
+    @_with_progress
+    def terms(self) -> Book:
+        """The ledger as it stands, with its `neighbors`, `delta`, `privacy_unit` and `partition_by`."""
+        return self._read()[0]
+
+    @_with_progress
+    def stored(self, request: Request) -> bytes | None:
+        """The release stored under the request's ID, if there is one. Writes nothing."""
+        earlier = spending.same_id(self.terms(), request)
+        return self._get(earlier[0].file) if earlier else None
+
+    @_with_progress
+    def check(self, request: Request) -> None:
+        """Refuse, before any data is read, a run that `charge` would refuse."""
+        kept = self._ask(self._store.names)
+        book, data, version = self._read()
+        self._check_known(kept, book.releases)
+        earlier = spending.same_id(book, request)
+        if not any({entry.file, _paid_name(entry)} & kept for entry in earlier):
+            spending.admit(book, request, earlier)
+            # The same bytes again: only a real write shows that one works. Losing to another run is fine.
+            self._swap(data, version)
+
+    @_with_progress
+    def charge(self, request: Request) -> Charge:
+        """Record the spending in one atomic step, unless an earlier run of this release ID has paid."""
+        tried: set[str] = set()
+        for _ in self._attempts():
+            book, _data, version = self._read()
+            if ours := [entry for entry in book.releases if entry.id in tried]:
+                return self._permission(book, ours[0])  # A write went through, and its reply was lost.
+            earlier = spending.same_id(book, request)
+            for entry in (entry for entry in earlier if not entry.not_ready):
+                # In this order, since the paid answers are removed once the release is stored.
+                paid, release = self._get(_paid_name(entry)), self._get(entry.file)
+                if paid or release:
+                    return self._permission(book, entry)._replace(
+                        release=release, paid=None if release else paid
+                    )
+            entry = spending.admit(book, request, earlier)
+            if earlier and not earlier[-1].not_ready and not tried:
+                warn(f"{spending.lost_charge(earlier[-1])} This run is charged as well.")
+            tried.add(entry.id)
+            book.privacy_unit = entry.privacy_unit
+            book.releases.append(entry)
+            if self._swap(book.to_bytes(), version):
+                break
+        return self._permission(book, entry)
+
+    @_with_progress
+    def not_ready(self, charge: Charge, steps: Sequence[Mapping[str, Any]]) -> None:
+        """Lower a charge to the cost of `steps`, which are all that its run drew, and keep the rest for a retry."""
+        used = math.fsum(step["mu_squared"] for step in steps)
+        if not 0 < used < charge.entry.mu_squared:
+            return
+        counts = [Count.model_validate(dict(step)) for step in (*charge.counts, *steps)]
+        try:
+            for _ in self._attempts():
+                book, _data, version = self._read()
+                ours = next((entry for entry in book.releases if entry.id == charge.entry.id), None)
+                if ours is None or ours.not_ready:  # A write went through, and its reply was lost.
+                    return
+                ours.not_ready, ours.mu_squared = Stop(remainder=ours.mu_squared - used, counts=counts), used
+                if all("count" in step["name"] for step in steps):  # No label was looked for.
+                    ours.threshold_delta = 0.0
+                if self._swap(book.to_bytes(), version):
+                    return
+        except DPPCAError as error:
+            raise RunError(f"{error} The table was not ready, and the whole charge may stay spent.") from None
+
+    @_with_progress
+    def keep_paid(self, charge: Charge, answers: bytes) -> None:
+        """Keep a run's noisy answers, so that a rerun of its release ID can finish without a new charge."""
+        if charge.entry.release_id is not None and charge.paid is None:
+            self._keep(_paid_name(charge.entry), answers)
+
+    @_with_progress
+    def store(self, charge: Charge, release: bytes) -> bytes:
+        """Keep a charge's release, and return the one to hand out: the first that was stored for it."""
+        kept = self._keep(charge.entry.file, release)
+        if kept and charge.entry.release_id is not None:
+            self._ask(self._store.remove, _paid_name(charge.entry))
+        # This run paid for its own noise, so its release is covered whatever other runs hand out.
+        return kept or release
+
+    @_with_progress
+    def holds(self, provenance: Mapping[str, Any]) -> bool:
+        """Whether the release with this provenance was charged to this ledger. A charge's file has a random name."""
+        file = (provenance.get("ledger") or {}).get("file")
+        return any(entry.file == file for entry in self.terms().releases)
+
+    def _permission(self, book: Book, entry: Entry) -> Charge:
+        until = book.releases[: book.releases.index(entry) + 1]
+        stops = [one.not_ready for one in until if one.id == entry.continues and one.not_ready]
+        standing = book.model_dump(include={"total_epsilon", "delta"}) | {
+            "path": self.path,
+            "id": book.id or self.path,
+            "spent_epsilon": spending.epsilon(book, loads(until, book.all_add_up)),
+            "unit_spans_partitions": bool(book.partition_by and book.all_add_up),
+            "file": entry.file,
+        }
+        return Charge(entry, standing, [count.model_dump() for stop in stops for count in stop.counts])
+
+    def _accept(self, data: bytes, given: Json, exist_ok: bool) -> None:
+        """Refuse what `init` has found in its place, unless that was allowed and it is the wanted ledger."""
+        if not exist_ok:
+            raise InputError(f'"{self._name}" already exists. If it is this ledger, pass `exist_ok=True`.')
+        old = load(data, self._name).model_dump(include=set(given))
+        changes = [
+            f"`{key.removeprefix('total_')}` is {quoted(old[key])}" for key in old if old[key] != given[key]
+        ]
+        if changes:
+            raise LedgerError(
+                f'The ledger "{self._name}" exists with other terms, which cannot be changed: {", ".join(changes)}. '
+                "Use them, or start a ledger at a new path, whose total will not count what was spent here."
+            )
+
+    def _check_known(self, kept: set[str], entries: Sequence[Entry]) -> None:
+        """Refuse a ledger that was deleted or set back. List `kept` first: a charge is older than its release."""
+        known = {name for entry in entries for name in (entry.file, _paid_name(entry))}
+        if lost := [name for name in kept - known if re.fullmatch(r"[0-9a-f]{32}\.(json|paid)", name)]:
+            raise LedgerError(
+                f'"{self._name}.releases" holds paid releases that the ledger does not know, such as {min(lost)}. '
+                "Restore the ledger's latest copy: a new or older one would forget what they spent."
+            )
+
+    def _read(self) -> tuple[Book, bytes, Any]:
+        if (found := self._ask(self._store.get, BOOK)) is None:
+            raise InputError(
+                f'There is no ledger at "{self._name}". Check the path, or start one with: '
+                f"dppca-spark ledger init {self._name} --epsilon E"
+            )
+        return load(found[0], self._name), *found
+
+    def _get(self, name: str) -> bytes | None:
+        found = self._ask(self._store.get, name)
+        return found[0] if found else None
+
+    def _keep(self, name: str, data: bytes) -> bytes | None:
+        """What is stored under that name once this write is tried. What is paid for is not lost to a failure."""
+        try:
+            for _ in self._attempts():
+                if kept := data if self._ask(self._store.put, name, data) else self._get(name):
+                    return kept
+        except DPPCAError as error:
+            warn(f"{error} The ledger has no copy of what this run paid for. Keep its release.")
+        return None
+
+    def _swap(self, data: bytes, version: Any) -> bool:
+        if len(data) > MAX_BYTES:
+            raise LedgerError(
+                f"This ledger is at its limit of {MAX_BYTES >> 20} MiB, and takes no more charges."
+            )
+        if not self._probed:
+            self._ask(self._store.probe, version is None)
+            self._probed = True
+        return self._ask(self._store.put, BOOK, data, version)
+
+    def _ask(self, call: Callable[..., T], *arguments: Any) -> T:
+        """Call the store, and outwait its outages. One that has never answered is more likely misnamed."""
+        end, attempt = time.monotonic() + BUSY_SECONDS, 0
+        while True:
+            try:
+                with files.refusing("use the ledger", self._name):
+                    answer, self._reached = call(*arguments), True
+                return answer
+            except files.Outage:
+                if not self._reached or time.monotonic() > end:
+                    raise
+            _back_off(attempt := attempt + 1)
+
+    def _attempts(self) -> Iterator[int]:
+        """Tries while other runs write. It ends only by raising, so a loop over it cannot fall through."""
+        end = time.monotonic() + BUSY_SECONDS
+        for attempt in itertools.count(1):
+            yield attempt
+            if time.monotonic() > end and attempt > BUSY_TRIES:
+                raise RunError(
+                    f'Other runs kept the ledger "{self._name}" busy for minutes. Try again later.'
+                )
+            _back_off(attempt)
+
+
+def _paid_name(entry: Entry) -> str:
+    return f"{entry.id}.paid"
+
+
+def _line_of(entry: Json) -> str:
+    name = "no ID" if entry["release_id"] is None else quoted(entry["release_id"])
+    name += "" if entry["partition"] is None else f"  partition {quoted(entry['partition'])}"
+    if "not_ready" in entry:
+        return f"  {entry['time']}  {name}  not ready: paid for its count alone"
+    result = entry["file"] if entry["stored"] else "no stored result"
+    return f"  {entry['time']}  epsilon {entry['epsilon']:g} (delta {entry['delta']:g})  {name}  {result}"
+
+
+def _back_off(attempt: int) -> None:
+    """Sleep for a random, growing time, so that runs which collided do not collide again."""
+    time.sleep(random.uniform(0, FIRST_PAUSE * 2 ** min(attempt, DOUBLINGS)))
+
+
+def _store_at(path: files.Location) -> Store:
+    scheme, text = files.scheme_of(path), os.fspath(path)
+    if text.startswith("table:"):
+        return DeltaStore(text)
+    if scheme not in (*files.AZURE, "gs", "s3", "file"):
+        raise unsafe(printable(text), f"{scheme}: paths have no atomic update")
+    with files.refusing("use the ledger", printable(text)):
+        return DiskStore(text) if scheme == "file" else ObjectStore(text)
