@@ -1,5 +1,6 @@
 # One partition a night and a merge, as a Databricks bundle. Run the job "start" before the first night.
-# Either job may be run again, and then spends nothing.
+# Either job may be run again, and then spends nothing. To fill in a night that was missed:
+#   databricks bundle run nightly --params date=2026-02-01
 bundle:
   name: dppca-nightly
 
@@ -12,7 +13,7 @@ variables:
     default: table:main.analytics.visits_ledger
   wheel:
     description: Where you uploaded the wheel.
-    default: /Volumes/main/analytics/libraries/dppca_spark-0.2.0-py3-none-any.whl
+    default: /Volumes/main/analytics/libraries/dppca_spark-0.3.0-py3-none-any.whl
   volume:
     description: A volume with a folder "releases" in it.
     default: /Volumes/main/analytics/pca
@@ -42,7 +43,6 @@ resources:
               - ${var.ledger}
               - --epsilon=1.5
               - --delta=1e-8
-              - --neighbors=add-remove
               - --partition-by=load_date
               - --exist-ok
         - task_key: fit
@@ -57,11 +57,8 @@ resources:
               - fit
               - table:${var.table}
               - --columns=minutes,pages,basket
-              - --on-invalid=skip
-              - --estimator=classical
               - --standardize
               - --epsilon=1
-              - --delta=1e-8
               - --ledger=${var.ledger}
               - --release-id=first
               - --output=${var.volume}/releases/first.json
@@ -71,6 +68,9 @@ resources:
       schedule:
         quartz_cron_expression: 0 0 3 * * ?
         timezone_id: UTC
+      parameters:
+        - name: date
+          default: "{{job.start_time.iso_date}}"
       job_clusters: *clusters
       tasks:
         - task_key: fit
@@ -84,16 +84,13 @@ resources:
               - fit
               - table:${var.table}
               - --columns=minutes,pages,basket
-              - --on-invalid=skip
-              - --estimator=classical
               - --standardize
               - --epsilon=1
-              - --delta=1e-8
               - --ledger=${var.ledger}
               - --start-from=${var.volume}/releases/first.json
-              - --partition={{job.start_time.iso_date}}
-              - --release-id={{job.start_time.iso_date}}
-              - --output=${var.volume}/releases/{{job.start_time.iso_date}}.json
+              - --partition={{job.parameters.date}}
+              - --release-id={{job.parameters.date}}
+              - --output=${var.volume}/releases/{{job.parameters.date}}.json
         - task_key: merge
           depends_on: [{ task_key: fit }]
           job_cluster_key: cluster

@@ -1,7 +1,7 @@
 # Databricks notebook source
 # MAGIC %md
 # MAGIC # Private principal directions
-# MAGIC Install the wheel first, with `%pip install /Volumes/.../dppca_spark-0.2.0-py3-none-any.whl`.
+# MAGIC Install the wheel first, with `%pip install /Volumes/.../dppca_spark-0.3.0-py3-none-any.whl`.
 # MAGIC The table below is made up. Put `spark.table("catalog.schema.name")` in its place.
 
 # COMMAND ----------
@@ -32,7 +32,7 @@ columns = ["minutes", "pages", "basket"]
 # COMMAND ----------
 
 ledger = "table:main.analytics.customers_ledger"
-dp.Ledger.init(ledger, epsilon=3.0, delta=1e-6, neighbors="add-remove", exist_ok=True)
+dp.Ledger.init(ledger, epsilon=3.0, exist_ok=True)
 
 # COMMAND ----------
 
@@ -40,8 +40,8 @@ dp.Ledger.init(ledger, epsilon=3.0, delta=1e-6, neighbors="add-remove", exist_ok
 
 # COMMAND ----------
 
-options = {"epsilon": 1.0, "delta": 1e-6, "estimator": "classical", "standardize": True, "histogram": True}
-print(dp.plan(rows=20_000, width=3, neighbors="add-remove", **options))
+options = {"epsilon": 1.0, "standardize": True, "histogram": True}
+print(dp.plan(rows=20_000, width=3, **options))
 
 # COMMAND ----------
 
@@ -49,7 +49,7 @@ print(dp.plan(rows=20_000, width=3, neighbors="add-remove", **options))
 
 # COMMAND ----------
 
-release = dp.fit(customers, k=2, columns=columns, ledger=ledger, release_id="overview", **options)
+release = dp.fit(customers, columns=columns, ledger=ledger, release_id="overview", **options)
 release  # noqa: B018
 
 # COMMAND ----------
@@ -69,7 +69,7 @@ scores = release.transform(customers)
 
 # COMMAND ----------
 
-budget = {"epsilon": 1.0, "delta": 1e-6, "ledger": ledger, "releaseId": "pipeline"}
-stage = PCA(inputCols=columns, outputCol="scores", k=2, standardize=True, **budget)
+budget = {"epsilon": 1.0, "ledger": ledger, "releaseId": "pipeline"}
+stage = PCA(inputCols=columns, outputCol="scores", standardize=True, **budget)
 model = Pipeline(stages=[stage]).fit(customers)
 model.transform(customers).printSchema()
