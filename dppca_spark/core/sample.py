@@ -1,0 +1,83 @@
+"""The sample, on which a fit's many small steps need no pass over the table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dppca_spark.core import noise
+from dppca_spark.core.fold import Output
+from dppca_spark.core.passes import Passes
+from dppca_spark.core.people import People
+from dppca_spark.core.queries import EXACT_TERMS
+
+_WHOLE = 2
+"""A table of up to so many times the wanted people is taken whole."""
+_CELLS, _FEWEST_ROWS = 2**23, 8
+"""The people share about 64 MB, but each may keep a few rows, which show how alike theirs are."""
+
+
+@dataclass(frozen=True)
+class Design:
+    """Each person is in the sample if their own draw is below `rate`, with `most` of their rows at most."""
+
+    rate: float
+    most: int
+
+    @classmethod
+    def of(cls, wanted: float, n: float, width: int) -> Design:
+        """For about `wanted` of `n` people. Fewer people give no lower a rate, and no fewer rows."""
+        wanted, n = max(wanted, 1.0), max(n, 1.0)
+        most = _CELLS / width / min(n, _WHOLE * wanted)
+        return cls(
+            1.0 if n <= _WHOLE * wanted else wanted / n, int(min(max(most, _FEWEST_ROWS), EXACT_TERMS))
+        )
+
+    def covers(self, other: Design) -> bool:
+        return self.rate >= other.rate and self.most >= other.most
+
+
+@dataclass(frozen=True)
+class Sample:
+    design: Design
+    people: People
+
+    @classmethod
+    def read(cls, passes: Passes, design: Design) -> Sample:
+        """In one pass over a table that is not wide."""
+
+        def keep(people: Iterator[People], _: np.random.Generator) -> Output:
+            return ({"sample": [tuple(some)]} for some in people)
+
+        parts = passes.fold(keep, rate=design.rate, most=design.most).get("sample")
+        if not parts:
+            return cls(design, People(np.zeros((0, len(passes.cells.columns))), draws=np.zeros(0)))
+        rows, sizes, counts, draws = (
+            None if each[0] is None else np.concatenate(each) for each in zip(*parts)
+        )  # noqa: B905
+        people = People(rows, sizes, counts, draws)
+        if (
+            draws is None
+        ):  # The backend has drawn these rows. Given that, their draws are uniform below the rate.
+            people = people._replace(
+                draws=np.random.default_rng(noise.seed()).random(people.number) * design.rate
+            )
+        return cls(design, people)
+
+    def thinned(self, design: Design) -> Sample:
+        """The sample that reading the table with a design that this one covers would have given."""
+        assert self.people.draws is not None
+        return Sample(design, self.people.chosen(self.people.draws < design.rate, design.most))
+
+    @property
+    def whole(self) -> bool:
+        """Whether it has every row, so that its sums are the table's."""
+        return self.design.rate == 1 and bool(np.all(self.people.sizes == self.people.counts))
+
+    @property
+    def one_row_each(self) -> People:
+        """A random row of each person."""
+        rows, sizes, *_ = self.people
+        return self.people if sizes is None else People(rows[np.cumsum(sizes) - sizes])
