@@ -14,7 +14,7 @@ from dppca_spark.core.batch import LARGEST
 from dppca_spark.core.fold import Output
 from dppca_spark.core.kernel import Coordinates, aligned, direct_sum, robust_center, sum_between, sum_within
 from dppca_spark.core.passes import Passes
-from dppca_spark.core.people import People
+from dppca_spark.core.people import People, complete
 from dppca_spark.core.queries import PairSum
 from dppca_spark.core.shuffle import BUCKET_BYTES, Exchange, Records, bucket_count, joined, mixed
 from dppca_spark.core.signs import AnySign, Sign
@@ -82,12 +82,12 @@ def _block_count(n: float, width: int, cores: int) -> int:
 
 
 def _prepared(rows: np.ndarray, query: PairSum) -> np.ndarray:
-    """The rows filled and divided, and finite whatever the query holds."""
+    """The rows filled and divided, and finite whatever the query holds. One that cannot be filled is left out."""
     if (query.divisors != 1).any():
         rows = rows / query.divisors
     if not np.isfinite(rows).all():
-        filled = np.where(np.isnan(rows), np.nan_to_num(query.center / query.divisors), rows)
-        rows = np.clip(filled, -LARGEST, LARGEST)
+        filled = np.where(np.isnan(rows), query.center / query.divisors, rows)
+        rows = np.clip(filled[complete(filled)], -LARGEST, LARGEST)
     return np.ascontiguousarray(rows)
 
 

@@ -82,9 +82,11 @@ class People(NamedTuple):
     def number(self) -> int:
         return self.rows.shape[0] if self.sizes is None else len(self.sizes)
 
-    def chosen(self, kept: np.ndarray, most: int) -> People:
-        """The people with a flag in `kept`, and at most so many rows of each."""
-        draws = None if self.draws is None else self.draws[kept]
+    def within(self, rate: float, most: int) -> People:
+        """The people whose draws are below the rate, and at most so many rows of each."""
+        assert self.draws is not None
+        kept = self.draws < rate
+        draws = self.draws[kept]
         if self.sizes is None or self.counts is None:
             return People(self.rows[kept], draws=draws)
         rows = np.repeat(kept, self.sizes) & (ranks(self.sizes) < most)

@@ -151,9 +151,9 @@ class OuterSum:
 class PairSum:
     """Kendall's matrix: the mean outer product of the signs of the differences between rows.
 
-    A missing cell takes the value in `center`, and columns are divided by `divisors`; infinity leaves one out. Pairs
-    are formed within random groups of about `group_size` rows, or among all rows if that is below 2. The sign is
-    the table's.
+    A missing cell takes the value in `center`, and if that is NaN its row is skipped. Columns are divided by
+    `divisors`; infinity leaves one out. Pairs are formed within random groups of about `group_size` rows, or among
+    all rows if that is below 2. The sign is the table's.
     """
 
     center: np.ndarray

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from dppca_spark.core import noise
-from dppca_spark.core.fold import Output
+from dppca_spark.core.fold import Output, Totals
 from dppca_spark.core.passes import Passes
 from dppca_spark.core.people import People
 from dppca_spark.core.queries import EXACT_TERMS
@@ -38,6 +38,12 @@ class Design:
     def covers(self, other: Design) -> bool:
         return self.rate >= other.rate and self.most >= other.most
 
+    def pick(self, people: People, random: np.random.Generator, rate: float = 1.0) -> Totals:
+        """What these people add to the sample. If a backend drew them at some `rate`, their draws lie below that."""
+        if people.draws is None:
+            people = people._replace(draws=random.random(people.number) * rate)
+        return {"sample": [tuple(people.within(self.rate, self.most))]}
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -46,30 +52,26 @@ class Sample:
 
     @classmethod
     def read(cls, passes: Passes, design: Design) -> Sample:
-        """In one pass over a table that is not wide."""
+        """In a pass of its own, over a table that is not wide."""
 
-        def keep(people: Iterator[People], _: np.random.Generator) -> Output:
-            return ({"sample": [tuple(some)]} for some in people)
+        def keep(people: Iterator[People], random: np.random.Generator) -> Output:
+            return (design.pick(some, random, design.rate) for some in people)
 
-        parts = passes.fold(keep, rate=design.rate, most=design.most).get("sample")
-        if not parts:
-            return cls(design, People(np.zeros((0, len(passes.cells.columns))), draws=np.zeros(0)))
-        rows, sizes, counts, draws = (
-            None if each[0] is None else np.concatenate(each) for each in zip(*parts)
-        )  # noqa: B905
-        people = People(rows, sizes, counts, draws)
-        if (
-            draws is None
-        ):  # The backend has drawn these rows. Given that, their draws are uniform below the rate.
-            people = people._replace(
-                draws=np.random.default_rng(noise.seed()).random(people.number) * design.rate
-            )
-        return cls(design, people)
+        totals = passes.fold(keep, rate=design.rate, most=design.most)
+        return cls.of(totals, design, len(passes.cells.columns))
+
+    @classmethod
+    def of(cls, totals: Totals, design: Design, width: int) -> Sample:
+        """From what the tasks of a pass have picked."""
+        parts = totals.get("sample") or [People(np.zeros((0, width)), draws=np.zeros(0))]
+        fields: list[Any] = [
+            None if one[0] is None else np.concatenate(one) for one in zip(*parts, strict=True)
+        ]
+        return cls(design, People(*fields))
 
     def thinned(self, design: Design) -> Sample:
         """The sample that reading the table with a design that this one covers would have given."""
-        assert self.people.draws is not None
-        return Sample(design, self.people.chosen(self.people.draws < design.rate, design.most))
+        return Sample(design, self.people.within(design.rate, design.most))
 
     @property
     def whole(self) -> bool:

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from dppca_spark.core.accountant import Accountant, Payment
-from dppca_spark.core.fold import Backend, Output
+from dppca_spark.core.fold import Backend, Output, Totals, add
 from dppca_spark.core.kernel import KERNEL_ERROR
 from dppca_spark.core.labels import label_totals, most_labels
 from dppca_spark.core.pairs import pair_factor, pair_sum
@@ -158,14 +158,14 @@ class PrivateTable:
         """
         if self.unlisted:
             self._label_totals()
-        elif not self.wide and not self._replays:
+        elif not (self.wide or self._replays or self._design):
             log.info("Reading a sample of the table")
-            design = Design.of(float(people), self._passes.people / _SPARE, len(self.columns))
-            self._sample, self._checked = Sample.read(self._passes, design), True
+            self._sample, self._checked = Sample.read(self._passes, self._early_design(people)), True
 
     def draw_sample(self, people: float) -> float:
         """Make the sample for later queries, of about so many `people`. Returns each one's chance to be in it."""
-        self._design = design = Design.of(float(people), self.n, len(self.columns))
+        design = self._design_for(people, self.n)
+        self._design = design = Design(design.rate, min(design.most, (self._design or design).most))
         if not self.wide and not self._replays:
             if self._sample is None or not self._sample.design.covers(design):
                 with silently():  # The exact count decides whether this reading happens.
@@ -173,10 +173,11 @@ class PrivateTable:
             self._sample = self._sample.thinned(design)
         return design.rate
 
-    def prefetch(self, queries: Sequence[Query]) -> None:
+    def prefetch(self, queries: Sequence[Query], sample: float | None = None) -> None:
         """Make the exact sums of some queries, for `measure` to use: in one pass for those on the table.
 
-        Each is kept under its own query, so it cannot be released with another's sensitivity.
+        Each is kept under its own query, so it cannot be released with another's sensitivity. With `sample`, the
+        pass also does what `read_sample` would for so many people.
         """
         copies = {pickle.dumps(query): query for query in map(plain_copy, queries)}
         for on in ("table", "sample"):
@@ -186,7 +187,7 @@ class PrivateTable:
                 if query.on == on and key not in self._exact and not isinstance(query, PairSum)
             }
             if wanted and not self._replays:
-                self._exact.update(zip(wanted, self._sums(list(wanted.values()), on), strict=True))
+                self._exact.update(zip(wanted, self._sums(list(wanted.values()), on, sample), strict=True))
 
     # Measuring.
 
@@ -194,7 +195,7 @@ class PrivateTable:
         """The number of people. A secret one is bought for this share, and pooled with any that was bought before."""
         if self.private_count:
             exact = np.array([float(self._passes.people)])
-            (value,), sigma = self._noisy("count", Count(), 1 + ROUNDING, share, 1, lambda: exact)
+            (value,), sigma = self._noisy("count", Count(), 1 + ROUNDING, share, exact)
             earlier, earlier_sigma = self._count or (0.0, math.inf)
             precision = sigma**-2 + earlier_sigma**-2
             pooled = (value * sigma**-2 + earlier * earlier_sigma**-2) / precision
@@ -210,15 +211,11 @@ class PrivateTable:
         sensitivity = query.sensitivity.replaced if self.replaces else query.sensitivity.added
         if isinstance(query, PairSum):
             return self._measure_pairs(name, query, sensitivity, share)
-        size = Summation([query], len(self.columns), self.wide).size
-
-        def exact() -> np.ndarray:
-            self.prefetch([query])
-            return self._exact.pop(pickle.dumps(query))
-
-        if query.on == "table":
-            self.prefetch([query])  # Before any charge.
-        return self._noisy(name, query, sensitivity + ROUNDING, share, size, exact)
+        self.prefetch([query])
+        exact = self._exact.pop(pickle.dumps(query), None)
+        if exact is None:  # Paid answers are being replayed, so only the size matters.
+            (exact,) = Summation([query], len(self.columns), self.wide).finished(None)
+        return self._noisy(name, query, sensitivity + ROUNDING, share, exact)
 
     def find_labels(self, share: float) -> Found:
         """The labels of the unlisted columns that enough people have. A fit can ask once."""
@@ -249,7 +246,7 @@ class PrivateTable:
         """From now on, the rows have a column for each of these labels."""
         texts = {column: [str(label) for label in labels.get(column, ())] for column in self.unlisted}
         self._passes.cells = self.cells.with_labels(texts)
-        self._sample, self._exact, self._labels = None, {}, None
+        self._design, self._sample, self._exact, self._labels = None, None, {}, None
 
     # The exact values, which never leave this class.
 
@@ -290,22 +287,13 @@ class PrivateTable:
             self._accountant = Accountant(self._mu, self._charge(self._promise, self._mu))
         return self._accountant
 
-    def _noisy(
-        self,
-        name: str,
-        query: Query,
-        sensitivity: float,
-        share: float,
-        size: int,
-        exact: Callable[[], np.ndarray],
-    ) -> Noisy:
+    def _noisy(self, name: str, query: Query, sensitivity: float, share: float, exact: np.ndarray) -> Noisy:
         """A matrix gets its noise in Frobenius's norm, in which an entry off the diagonal counts twice."""
-        matrix = isinstance(query, OuterSum | PairSum)
-        weights = (
-            np.where(triangle(np.eye(math.isqrt(2 * size), dtype=bool)), 1, math.sqrt(2)) if matrix else 1
-        )
+        matrix, weights = isinstance(query, OuterSum | PairSum), np.ones(1)
+        if matrix:
+            weights = np.where(triangle(np.eye(math.isqrt(2 * len(exact)), dtype=bool)), 1, math.sqrt(2))
         values, sigma = self._charged().release(
-            str(name), sensitivity, float(share), size, lambda add_noise, _: add_noise(exact() * weights)
+            str(name), sensitivity, float(share), len(exact), lambda add_noise, _: add_noise(exact * weights)
         )
         return Noisy(from_triangle(values / weights) if matrix else values, sigma)
 
@@ -319,37 +307,55 @@ class PrivateTable:
         n, width = self.n, len(self.columns)
         secret = max(_LEAST_ALLOWED_FOR, n + _SIGMAS_ALLOWED_FOR * self._counted.sigma)
         sensitivity += 2 * KERNEL_ERROR * (secret if self._promise.private_count else n)
-        factor, exact = pair_factor(query, self._sign, n), np.zeros(0)
+        factor, exact = pair_factor(query, self._sign, n), np.zeros((width, width))
         if not self._replays:
             log.info("Reading the table's pairs")
-            exact, self._checked = triangle(pair_sum(self._passes, query, self._sign, n)) * factor, True
-        return self._noisy(name, query, sensitivity * factor, share, width * (width + 1) // 2, lambda: exact)
+            exact, self._checked = pair_sum(self._passes, query, self._sign, n), True
+        return self._noisy(name, query, sensitivity * factor, share, triangle(exact) * factor)
 
-    def _sums(self, queries: Sequence[Any], on: str) -> list[np.ndarray]:
+    def _design_for(self, people: float, n: float) -> Design:
+        design = Design.of(float(people), n, len(self.columns))
+        return design if self.by_person else Design(design.rate, 1)
+
+    def _early_design(self, people: float) -> Design:
+        return self._design_for(people, self._passes.people / _SPARE)
+
+    def _sums(self, queries: Sequence[Any], on: str, keep: float | None) -> list[np.ndarray]:
         summation, sample = Summation(queries, len(self.columns), self.wide), self._sample
-
-        def add_up(people: Iterator[People], _: np.random.Generator) -> Output:
-            yield {"sums": summation.parts(people)}
-
         if on == "table":
             log.info("Reading the table")
             if sample is None or not sample.whole or summation.uses_groups:
-                totals, self._checked = self._passes.fold(add_up, groups=summation.uses_groups), True
-                return summation.finished(totals.get("sums"))
+                return self._pass(summation, 1.0, None if self.wide or summation.uses_groups else keep)
         elif self._design is None or summation.uses_groups:
             raise RunError("There is no sample for this query. Please report this.")
         elif sample is None:  # Sparse rows may be of any size, so their sample is not held.
-            return summation.finished(self._passes.fold(add_up, rate=self._design.rate).get("sums"))
+            return self._pass(summation, self._design.rate, None)
         assert sample
-        people = (
-            sample.one_row_each
-            if on == "sample" and all(map(_weighs_people_alike, queries))
-            else sample.people
-        )
+        alike = on == "sample" and all(map(_weighs_people_alike, queries))
+        people = sample.one_row_each if alike else sample.people
         # Sums are exact, so each half of the sample can have a thread.
         with ThreadPoolExecutor(2) as pool:
             halves = pool.map(lambda half: summation.parts([half]), people.slices(len(people.rows) // 2 + 1))
             return summation.finished(sum(halves, summation.parts([])))
+
+    def _pass(self, summation: Summation, rate: float, keep: float | None) -> list[np.ndarray]:
+        design = None if keep is None or self._design else self._early_design(keep)
+
+        def add_up(people: Iterator[People], random: np.random.Generator) -> Output:
+            picked: Totals = {}
+
+            def picking() -> Iterator[People]:
+                for some in people:
+                    add(picked, design.pick(some, random) if design else {})
+                    yield some
+
+            yield {"sums": summation.parts(picking())}
+            yield picked
+
+        totals, self._checked = self._passes.fold(add_up, rate=rate, groups=summation.uses_groups), True
+        if design:
+            self._sample = Sample.of(totals, design, len(self.columns))
+        return summation.finished(totals.get("sums"))
 
 
 def _weighs_people_alike(query: Any) -> bool:
