@@ -59,6 +59,10 @@ class Accountant:
         """The share that is not yet spent."""
         return 1 - math.fsum(step.share for step in self.steps)
 
+    @property
+    def spent(self) -> bool:
+        return self.left < _NOTHING_LEFT
+
     def release(
         self,
         name: str,
@@ -84,7 +88,7 @@ class Accountant:
         found = answer(lambda sums: noise.noisy(sums, step.sigma, spacing), step.sigma)
         if self._payment.keep:
             self._answers += [np.array(repr(step)), found.copy()]
-            if self.left < _NOTHING_LEFT:
+            if self.spent:
                 file = io.BytesIO()
                 np.savez(file, *self._answers)
                 self._answers.clear()

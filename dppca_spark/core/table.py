@@ -122,6 +122,11 @@ class PrivateTable:
         return self._accountant.left if self._accountant else 1.0
 
     @property
+    def spent(self) -> bool:
+        """Whether the whole budget is spent, so that the ledger has been handed the answers to keep."""
+        return self._accountant is not None and self._accountant.spent
+
+    @property
     def n(self) -> float:
         """The count of the people as it stands, fit to divide by."""
         return max(self._counted.values, FEWEST_PEOPLE)
