@@ -153,7 +153,8 @@ def merge(
     20000
     """
     listed = [releases] if isinstance(releases, str) or not isinstance(releases, Iterable) else releases
-    parts = (run.loaded(part) for one in listed for part in _unfolded(one))
+    given = (part for one in listed for part in _unfolded(one))
+    parts = (part if isinstance(part, Release) else (f'"{part}"', run.loaded(part)) for part in given)
     return run.warned_of(Release.of(merging.merge(parts, title, disjoint, force)))
 
 

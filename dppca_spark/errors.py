@@ -10,8 +10,12 @@ import difflib
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import NamedTuple
+
+WORDING: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
+"""How warnings are reworded for the interface that is running."""
 
 
 class DPPCAError(Exception):
@@ -61,7 +65,7 @@ def warn(text: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
         frame, level = frame.f_back, level + 1
-    warnings.warn(text, DPPCAWarning, stacklevel=level)
+    warnings.warn(WORDING.get()(text), DPPCAWarning, stacklevel=level)
 
 
 def printable(name: str) -> str:

@@ -24,7 +24,7 @@ from dppca_spark.methods import fit as methods
 from dppca_spark.methods.exact import exact
 from dppca_spark.options import Options
 from dppca_spark.release.model import ReleaseData
-from dppca_spark.release.write_up import check_earlier, identity, start_of, write_up
+from dppca_spark.release.write_up import check_columns, check_earlier, identity, start_of, write_up
 from dppca_spark.result import Release
 from dppca_spark.tables.layout import Selection
 from dppca_spark.tables.opening import describe_input, named_version, open_table
@@ -157,7 +157,9 @@ class _Run:
         for role, release in self._earlier:
             check_earlier(release, role, self._options)
         table = open_table(self._source, self._options, selection, engine)
-        if hasattr(type(self._source), "sparkSession") or hasattr(type(self._source), "mapInArrow"):
+        for role, release in self._earlier:
+            check_columns(release, role, table.layout)
+        if hasattr(type(self._source), "mapInArrow"):  # A Spark DataFrame.
             check_frame(self._source, self._options)
         return table
 
