@@ -11,14 +11,16 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
+from dppca_spark import errors
 from dppca_spark.core.promise import Budget, paper_mu
 from dppca_spark.core.signs import SIGNS, AnySign, CustomSign, Sign
-from dppca_spark.errors import OptionError, suggestion
+from dppca_spark.errors import DPPCAError, OptionError, suggestion
 from dppca_spark.values import MAX_WIDTH, MOST, Kind, read
 
 DEFAULT_DELTA = 1e-9  # Well below 1 / people for any table of people.
@@ -87,8 +89,8 @@ class Reading(BaseModel):
         values = {name: one for name, one in values.items() if one is not None and name in names}
         try:
             options = cls(**values)
-        except ValidationError as errors:
-            bad |= {str(one["loc"][0]): f"`{one['loc'][0]}` {one['ctx']['error']}" for one in errors.errors()}
+        except ValidationError as failed:
+            bad |= {str(one["loc"][0]): f"`{one['loc'][0]}` {one['ctx']['error']}" for one in failed.errors()}
             options = cls(**{name: one for name, one in values.items() if name not in bad})
         # A rule that names an unreadable option would only repeat the complaint.
         conflicts = [text for text in options._conflicts() if not bad.keys() & re.findall(r"`(\w+)", text)]
@@ -413,3 +415,16 @@ def reword(text: str, spell: Callable[[str, Any], str | None]) -> str:
             return found[0]
 
     return re.sub(r"`(\w+)(?:=([^`]+))?`", respelled, text)
+
+
+@contextmanager
+def reworded(spell: Callable[[str, Any], str | None]) -> Iterator[None]:
+    """Within it, errors and warnings name options as `spell` does. It also serves as a decorator."""
+    before = errors.WORDING.set(lambda text: reword(text, spell))
+    try:
+        yield
+    except DPPCAError as error:
+        error.args = (reword(str(error), spell),)
+        raise
+    finally:
+        errors.WORDING.reset(before)

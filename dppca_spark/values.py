@@ -13,7 +13,7 @@ import re
 import reprlib
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -79,10 +79,10 @@ def _k(value: Any) -> float:
     return _holds(float(value) if value < 1 else int(_typed(value, Integral)), 0 < value <= MAX_WIDTH)
 
 
-def _name(value: Any) -> str:
+def column_name(value: Any) -> str:
     """pandas names a column under two header rows by a tuple, and pads one of a single level with ""."""
     padded = isinstance(value, tuple) and not any(value[1:])
-    return str(_typed(value[0] if padded else value, str | Integral | tuple))
+    return str(_holds(value[0] if padded else value, isinstance(value, Hashable) and value is not None))
 
 
 def _label(value: Any) -> str:
@@ -106,7 +106,7 @@ def _distinct(reader: Callable[[Any], str], value: Any) -> tuple[str, ...]:
 
 
 def _by_name(reader: Callable[[Any], Any], value: Any) -> dict[str, Any]:
-    named = {_name(name): reader(one) for name, one in value.items()}
+    named = {column_name(name): reader(one) for name, one in value.items()}
     return _holds(named, len(named) == len(value))
 
 
@@ -119,7 +119,7 @@ def _scale(value: Any) -> Any:
 def _categories(value: Any) -> dict[str, Any]:
     """None asks for the labels to be found. TOML has no None, so a job file writes `region = true`."""
     if not isinstance(value, Mapping):
-        return dict.fromkeys(_distinct(_name, value))
+        return dict.fromkeys(_distinct(column_name, value))
     named = _by_name(lambda one: None if one is None or one is True else _distinct(_label, one), value)
     return _holds(named, () not in named.values())
 
@@ -173,14 +173,14 @@ KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "number": ("a finite number", _number),
     "flag": ("true or false", lambda value: _holds(bool(value), isinstance(value, bool | np.bool_))),
     "text": ("some text", _text),
-    "column": ("a column's name", _name),
+    "column": ("a column's name", column_name),
     "value": (
         "text, a number or a date",
         lambda value: _text(str(_typed(value, str | Real | datetime.date))),
     ),
     "path": ("a path or URI", _path),
     "release": ("a release or its path", lambda value: value if hasattr(value, "with_k") else _path(value)),
-    "names": ("a list of column names", lambda value: _distinct(_name, value)),
+    "names": ("a list of column names", lambda value: _distinct(column_name, value)),
     "labels": ("a list of labels", lambda value: _distinct(_label, value)),
     "items": (f"a list of 1 to {MAX_ITEMS:,} items, or the path of a UTF-8 file with one a line", _items),
     "categories": ("a list of columns, or one or more labels for each column by name", _categories),
