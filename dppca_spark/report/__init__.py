@@ -1,1 +1,1 @@
-"""A release in words, in plots and as a page."""
+"""A release for people to read: its sentences (words), as text (summary), as plots, and as one HTML page."""
