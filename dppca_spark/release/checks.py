@@ -16,16 +16,28 @@ from dppca_spark.errors import Finding
 from dppca_spark.release import cost
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.release.records import TOPICS, EarlierRecord
-from dppca_spark.tables.partition import key_of, overlap
+from dppca_spark.tables.partition import key_of
 
 R = TypeVar("R", bound=ReleaseData)
 
-OF_DIRECTIONS = ("small_gap", "one_column")
-"""The codes of `about_directions`, which depend on k and on the scaling."""
+OF_DIRECTIONS = ("small_gap", "one_column", "beyond_floats")
+"""The codes that depend on k and on the scaling."""
 
 _ONE_COLUMN = 0.9  # A squared loading from which a direction is little but that column.
 _MOST_NAMED = 10  # More names would bury the advice that follows them.
 _LARGE_EPSILON = 20  # Beyond it, a result may be 500 million times as likely with a person as without.
+
+
+def with_warnings(release: R, findings: Iterable[Finding], outside_ledger: bool = False) -> R:
+    """A new release with what its estimator found, and what follows from the release itself."""
+    if release.privacy:
+        findings = [
+            *findings,
+            *about_directions(release),
+            *_about_budget(release),
+            *_about_earlier(release, outside_ledger),
+        ]
+    return with_findings(release, findings)
 
 
 def with_findings(release: R, findings: Iterable[Finding]) -> R:
@@ -62,7 +74,7 @@ def about_directions(release: ReleaseData) -> Iterator[Finding]:
         yield Finding("one_column", text, tuple(alone.values()))
 
 
-def about_budget(release: ReleaseData) -> Iterator[Finding]:
+def _about_budget(release: ReleaseData) -> Iterator[Finding]:
     """An epsilon or a delta so large that the promise means little."""
     assert release.privacy
     epsilon, delta = release.privacy["epsilon_with_earlier"], release.privacy["delta_with_earlier"]
@@ -79,7 +91,7 @@ def about_budget(release: ReleaseData) -> Iterator[Finding]:
         yield Finding("weak_budget", text)
 
 
-def about_earlier(release: ReleaseData, outside_ledger: bool) -> Iterator[Finding]:
+def _about_earlier(release: ReleaseData, outside_ledger: bool) -> Iterator[Finding]:
     """The stated cost counts every earlier release that is named and protects the same thing. These are the others."""
     assert release.privacy
     records = cost.behind(release.privacy, release.provenance)
@@ -118,7 +130,11 @@ def _why_they_overlap(one: EarlierRecord, other: EarlierRecord, keys: Mapping[st
     if one["partition"] and other["partition"]:
         if one["partition"]["column"] != other["partition"]["column"]:
             return "the table is partitioned by different columns"
-        return "two fits read the same partition" if overlap(keys[one["id"]], keys[other["id"]]) else None
+        return (
+            "two fits read the same partition"
+            if cost.share_rows(keys[one["id"]], keys[other["id"]])
+            else None
+        )
     if not (one["partition"] or other["partition"]):
         return "two fits read the whole table of one ledger" if one_ledger else None
     whole, key = (other, keys[one["id"]]) if one["partition"] else (one, keys[other["id"]])

@@ -40,7 +40,10 @@ def record_of(privacy: Mapping[str, Any], provenance: Mapping[str, Any], role: s
     if provenance.get("unnamed_earlier"):
         record["unnamed_earlier"] = True
     if ledger := provenance["ledger"]:
-        record |= {"ledger": ledger["id"], "unit_spans_partitions": ledger.get("unit_spans_partitions", False)}
+        record |= {
+            "ledger": ledger["id"],
+            "unit_spans_partitions": ledger.get("unit_spans_partitions", False),
+        }
     return record
 
 
@@ -91,19 +94,17 @@ def together(records: Sequence[EarlierRecord], delta: float) -> dict[str, Any]:
     the stated delta grows instead.
     """
     paid, spans = counted(records), spans_partitions(records)
-    (one_partition, every_partition, part_of_a_person), thresholds = _totals(paid).T.tolist()
-    mu_squared, threshold = (every_partition, thresholds[1]) if spans else (one_partition, thresholds[0])
-
-    stated_delta = max(delta, 2 * max(thresholds)) if max(thresholds) > 0 else delta
-    figures: dict[str, Any] = {
-        "epsilon_with_earlier": epsilon_at(mu_squared, stated_delta - threshold),
-        "delta_with_earlier": stated_delta,
-        "rho_with_earlier": mu_squared / 2,
-    }
+    one_partition, every_partition, part_of_a_person = _totals(paid).tolist()
+    costs = {"epsilon_with_earlier": every_partition if spans else one_partition}
     if paid[0]["privacy_unit"] is not None and partition_column(paid) is not None:
-        figures["epsilon_every_partition"] = epsilon_at(every_partition, stated_delta - thresholds[1])
+        costs["epsilon_every_partition"] = every_partition
         if part_of_a_person > one_partition and not spans:
-            figures["epsilon_part_of_an_id"] = epsilon_at(part_of_a_person, stated_delta - thresholds[2])
+            costs["epsilon_part_of_an_id"] = part_of_a_person
+    delta = max(delta, *(2 * threshold for _, threshold in costs.values()))
+    figures: dict[str, Any] = {
+        key: epsilon_at(square, delta - threshold) for key, (square, threshold) in costs.items()
+    }
+    figures |= {"delta_with_earlier": delta, "rho_with_earlier": costs["epsilon_with_earlier"][0] / 2}
     if any("sides" in record for record in paid):
         figures["disjoint"] = True
     return figures
@@ -132,7 +133,9 @@ def _totals(records: Sequence[EarlierRecord], depth: int = 0) -> np.ndarray:
             merges[merge][side].append(record)
         else:
             common.append(record)
-    dearest = [np.max([_totals(side, depth + 1) for side in sides.values()], axis=0) for sides in merges.values()]
+    dearest = [
+        np.max([_totals(side, depth + 1) for side in sides.values()], axis=0) for sides in merges.values()
+    ]
     return sum(dearest, _composed(common))
 
 
@@ -149,7 +152,9 @@ def _composed(records: Sequence[EarlierRecord]) -> np.ndarray:
             for keys, cost, whole in zip(reached, each, in_all, strict=True)
             for key in keys
         ]
-        totals.append([composed(costs), in_every_partition((None, cost) for cost in in_all), part_of_a_unit(costs)])
+        totals.append(
+            [composed(costs), in_every_partition((None, cost) for cost in in_all), part_of_a_unit(costs)]
+        )
     return np.array(totals).T
 
 
@@ -171,10 +176,17 @@ def _partitions_reached(records: Sequence[EarlierRecord]) -> list[list[str | Non
             reached.append([None])
         elif "folded" in record:
             last = _in_natural_order(record["folded"]["last_partition"] or key)
-            reached.append([one for one in listed if listed[key] <= listed[one] <= last or overlap(key, one)])
+            reached.append(
+                [one for one in listed if listed[key] <= listed[one] <= last or share_rows(key, one)]
+            )
         else:
             reached.append([key, *(one for one in listed if len(one) > len(key) and overlap(key, one))])
     return reached
+
+
+def share_rows(key: str, other: str) -> bool:
+    """Whether two partitions can. Keys of one length are of one kind, which spares a year of days from being parsed."""
+    return key == other if len(key) == len(other) else overlap(key, other)
 
 
 def _is_by(record: EarlierRecord, column: str | None) -> bool:

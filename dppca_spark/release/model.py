@@ -224,8 +224,8 @@ class ReleaseData:
         return void if self.void else None
 
     def to_moments(self) -> Moments | None:
-        """The stored moments. g-DPPCA has none, and those of `robust` are of signs."""
-        return None if self.moments is None else Moments.from_dict(self.moments)
+        """The means and the covariance with their errors. g-DPPCA and `robust` have none."""
+        return None if self.moments is None else Moments.from_dict(self.moments, self.columns)
 
     @property
     def void(self) -> bool:
@@ -338,8 +338,8 @@ def _histogram_fits(release: ReleaseData) -> bool:
 
 def _moments_fit(release: ReleaseData) -> bool:
     if release.moments is None:
-        return release.estimator not in ("classical", "robust")
-    return release.center is not None and len(Moments.from_dict(release.moments).means) == len(release.columns)
+        return release.estimator != "classical"
+    return release.center is not None and release.to_moments() is not None
 
 
 def _choice_fits(release: ReleaseData) -> bool:

@@ -21,6 +21,7 @@ TOPICS = {
     "stale_start": "directions",
     "weak_columns": "directions",
     "mostly_missing": "scale",
+    "beyond_floats": "shares",
     "skipped_rows": "count",
     "overlap": "count",
 }
@@ -202,6 +203,13 @@ class DiagnosticsRecord(TypedDict):
     codes: list[str]
     topics: list[str]
     warning_columns: list[list[str]]
+    span_errors: NotRequired[list[NotNegative]]
+    """As `angle_errors`, for the span of the first 1, 2, ... k directions."""
+    standardize: NotRequired[bool]
+    public_scale: NotRequired[list[Positive | None] | None]
+    """The divisors that the user gave."""
+    radius: NotRequired[Positive]
+    """The clipping norm that `robust` and a wide fit lend to `start_from`."""
     upgraded_from: NotRequired[Count]
     """The format that the release was first written in, if an older one. Its `angle_errors` cover the noise only."""
 

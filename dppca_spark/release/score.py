@@ -132,7 +132,9 @@ def predict(
     """One number a row, from a linear model of some of the release's columns. The table needs only those."""
     slopes, center = np.array([[weights.get(name, 0.0)] for name in release.columns]), _center(release)
     model, layout = Linear(center, slopes, intercept + center @ slopes), scoring_layout(release, on_invalid)
-    return with_columns(table, reading, engine, layout, ["prediction"], model, needs=list(weights), shape="series")
+    return with_columns(
+        table, reading, engine, layout, ["prediction"], model, needs=list(weights), shape="series"
+    )
 
 
 def sample_scores(release: ReleaseData, n: int, group: str | None, seed: int | None) -> np.ndarray:
@@ -153,6 +155,15 @@ def sample_scores(release: ReleaseData, n: int, group: str | None, seed: int | N
     x, y = np.unravel_index(random.choice(counts.size, n, p=counts.ravel() / counts.sum()), counts.shape)
     across, up = np.array(histogram["x_edges"]), np.array(histogram["y_edges"])
     return np.column_stack([random.uniform(across[x], across[x + 1]), random.uniform(up[y], up[y + 1])])
+
+
+def at_full_width(release: ReleaseData, values: Any) -> Any:
+    """Values for each of the release's columns, spread over the wide table's with 0 for those that were not chosen."""
+    if release.column_choice is None:
+        return values
+    full = np.zeros((release.column_choice["width"], *values.shape[1:]))
+    full[release.column_choice["places"]] = values
+    return full
 
 
 def _center(release: ReleaseData) -> np.ndarray:

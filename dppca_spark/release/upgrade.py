@@ -16,7 +16,19 @@ FORMAT_VERSION = 4
 
 _SINCE_FORMAT_2 = ("estimator", "categories", "array_names", "provenance", "diagnostics", "moments")
 _OPTIONAL_IN_FORMAT_1 = ("center", "scale", "variance_shares", "angle_errors", "sign", "pairs", "privacy")
-_PROVENANCE = ("id", "time", "version", "title", "source", "release_id", "ledger", "filter", "snapshot", "partition")
+_PROVENANCE = (
+    "id",
+    "time",
+    "version",
+    "title",
+    "source",
+    "release_id",
+    "ledger",
+    "filter",
+    "snapshot",
+    "partition",
+)
+NO_PROVENANCE: dict[str, Any] = dict.fromkeys(_PROVENANCE) | {"public_steps": False, "earlier": []}
 
 # The first version's warnings have no codes. Each phrase is from the start of its warning, so the one that comes first
 # in a text is not part of a column's name.
@@ -54,7 +66,9 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         return old
     if version == 1:
         absent = (*_SINCE_FORMAT_2, *_OPTIONAL_IN_FORMAT_1, "scree", "histogram", "alignment")
-        old = dict.fromkeys(absent) | {"on_invalid": "error", "array_lengths": {}, "ignored_columns": []} | old
+        old = (
+            dict.fromkeys(absent) | {"on_invalid": "error", "array_lengths": {}, "ignored_columns": []} | old
+        )
         old["estimator"] = old["estimator"] or ("kendall" if old["privacy"] else None)
     elif not (old["provenance"] and old["diagnostics"]):
         raise ValueError
@@ -62,13 +76,38 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
     new |= {"format_version": FORMAT_VERSION, "found_labels": [], "types": {}, "provenance": _provenance(old)}
     new["privacy"] = old["privacy"] and _privacy(old, new["provenance"])
     new["diagnostics"] = _diagnostics(old) | {"upgraded_from": version}
-    if old["moments"] or old["method"] == "covariance":
-        new["moments"] = Moments.from_format_3(new).to_dict()
+    if sums := old["moments"]:
+        new["diagnostics"] |= _scaling(sums, old["scale"])
+    new["moments"] = _moments(old)
     return new
 
 
+def _moments(old: dict[str, Any]) -> dict[str, Any] | None:
+    """Only a covariance has them now. An exact one had none, as its matrix held them."""
+    if old["estimator"] == "classical":
+        return Moments.from_format_3(old).to_dict()
+    if old["method"] != "covariance":
+        return None
+    scale = np.ones(len(old["columns"])) if old["scale"] is None else np.array(old["scale"], float)
+    means, matrix = np.array(old["center"], float), np.array(old["matrix"], float)
+    return Moments.of(old["columns"], old["n"], means, matrix, unit=np.where(scale > 0, scale, 1.0)).to_dict()
+
+
+def _scaling(sums: dict[str, Any], scale: list[float] | None) -> dict[str, Any]:
+    """What `start_from` and `merge` took from the old sums. There a scale of 0 marked a standardized column."""
+    units, divisors = np.array(sums["units"], float), np.array(sums["scale"], float)
+    shown = np.ones(len(units)) if scale is None else np.array(scale, float)
+    stretch = units[shown > 0] / shown[shown > 0]
+    return {
+        "standardize": bool(((divisors == 0) & (units > 0)).any()),
+        "public_scale": [None if one in (0, 1) else one for one in divisors.tolist()],
+        "radius": sums["radius"] * (float(stretch.mean()) if len(stretch) else 1.0),
+        **({"bound": sums["weighting"]["bound"]} if "weighting" in sums else {}),
+    }
+
+
 def _provenance(old: dict[str, Any]) -> dict[str, Any]:
-    provenance = dict.fromkeys(_PROVENANCE) | {"public_steps": False, "earlier": []} | (old["provenance"] or {})
+    provenance = NO_PROVENANCE | (old["provenance"] or {})
     if old["privacy"] and not old["provenance"]:
         # The name under which later releases of formats 2 and 3 list it.
         named = json.dumps([np.asarray(old["eigenvalues"], float).tolist(), None, None])
@@ -80,7 +119,9 @@ def _provenance(old: dict[str, Any]) -> dict[str, Any]:
 def _privacy(old: dict[str, Any], provenance: dict[str, Any]) -> dict[str, Any]:
     privacy = old["privacy"]
     lacking = {"rho": privacy["mu"] ** 2 / 2, "threshold_delta": 0.0, "delta_with_earlier": privacy["delta"]}
-    if not old["provenance"]:  # Only the first version left these out. Elsewhere their loss would change the promise.
+    if not old[
+        "provenance"
+    ]:  # Only the first version left these out. Elsewhere their loss would change the promise.
         lacking |= {"neighbors": "replace", "n_sigma": None}
     per_unit = None if privacy["privacy_unit"] is None else privacy.get("per_unit") or "mean"
     privacy = lacking | privacy | {"per_unit": per_unit}

@@ -1,0 +1,365 @@
+"""An estimate as a release, with its whole cost; and what an earlier release lends to a later one."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from dppca_spark.errors import Finding, OptionError
+from dppca_spark.methods import margins
+from dppca_spark.methods.directions import decompose, how_many, principal
+from dppca_spark.methods.estimate import Estimate, Start
+from dppca_spark.methods.frame import by_name
+from dppca_spark.options import Options
+from dppca_spark.release import checks, cost
+from dppca_spark.release.checks import R
+from dppca_spark.release.model import ReleaseData, plain
+from dppca_spark.release.records import EarlierRecord
+from dppca_spark.release.upgrade import FORMAT_VERSION, NO_PROVENANCE
+from dppca_spark.tables.layout import Layout
+
+_ROUNDING_DEGREES = 1e-4  # Rounding alone can put this angle between two exact fits of one table.
+_CHANCE_SIGMAS = (
+    3  # A Gaussian matrix's norm passes its typical size by so many deviations once in 100 at most.
+)
+
+
+def write_up(
+    estimate: Estimate,
+    layout: Layout,
+    options: Options,
+    privacy: Mapping[str, Any] | None,
+    provenance: Mapping[str, Any],
+    earlier: Sequence[tuple[str, ReleaseData]],
+    held: Collection[str],
+    n: float,
+) -> ReleaseData:
+    """The release of a fit.
+
+    Args:
+        estimate: What the fit found.
+        layout: How it read the table.
+        options: What it was asked for, resolved.
+        privacy: The core's receipt, or None for an exact fit.
+        provenance: Those of its keys that apply, but for `id`, `version` and `earlier`.
+        earlier: Each release that shaped this one, after its role: start_from, align_to or upstream.
+        held: The IDs of those that the fit's ledger holds.
+        n: The count of people, noisy where it is private.
+    """
+    facts = layout.facts() | {"method": options.method, "on_invalid": options.on_invalid, "n": round(n)}
+    facts |= {"sign": _sign_record(options), "pairs": estimate.diagnostics.get("pairs")}
+    if facts["column_choice"]:
+        facts["column_choice"] |= {
+            "places": estimate.chosen,
+            "variance_share": estimate.diagnostics["variance_share"],
+        }
+    if not (options.scree or options.histogram):
+        estimate = replace(estimate, scree=None)
+    used = earlier if privacy else ()
+    records = distinct(record for role, release in used for record in lineage(release, role))
+    release = release_of(estimate, facts, privacy, {**provenance, "earlier": records})
+    for role, reference in earlier:
+        if role == "align_to":
+            release = with_signs_of(release, reference)
+            release = replace(release, alignment=_alignment(release, reference))
+    outside = any(identity(one) not in held or "public_only" in one.codes for _, one in used)
+    inherited = [
+        finding for _, one in used for finding in one.coded_warnings if finding.code == "fitted_step"
+    ]
+    return checks.with_warnings(
+        release, [*estimate.findings, *inherited], outside and bool(provenance.get("ledger"))
+    )
+
+
+def release_of(
+    estimate: Estimate,
+    facts: Mapping[str, Any],
+    privacy: Mapping[str, Any] | None,
+    provenance: Mapping[str, Any],
+) -> ReleaseData:
+    """The checked release of an estimate and of its public `facts`, with its cost but no warnings yet."""
+    provenance = {**NO_PROVENANCE, "version": import_module("dppca_spark").__version__, **provenance}
+    diagnostics = dict.fromkeys(("clipped_rows", "usable_rows", "noise", "scale_errors")) | {
+        "measured_shares": 0
+    }
+    diagnostics |= {
+        key: one for key, one in estimate.diagnostics.items() if key not in ("pairs", "variance_share")
+    }
+    content = {
+        **facts,
+        **_results(estimate),
+        "format_version": FORMAT_VERSION,
+        "estimator": estimate.estimator if privacy else None,
+        "columns": estimate.columns,
+        "histogram": estimate.histogram,
+        "alignment": None,
+        "moments": estimate.moments and estimate.moments.to_dict(),
+        "margins": margins.to_dict(estimate.margins) if estimate.margins else None,
+        "warnings": [],
+        "diagnostics": diagnostics
+        | {"asked": estimate.estimator, "codes": [], "topics": [], "warning_columns": []},
+    }
+    if privacy:
+        provenance["id"] = _name(estimate, provenance["earlier"])
+        privacy = {**privacy, **cost.with_earlier(privacy, provenance)}
+    return ReleaseData.from_dict(content | {"privacy": privacy, "provenance": provenance}, "The new release")
+
+
+def identity(release: ReleaseData) -> str:
+    """A private release's ID, which its copies share, whatever their k and scaling."""
+    return release.provenance["id"] or ""
+
+
+def lineage(release: ReleaseData, role: str) -> list[EarlierRecord]:
+    """The entries of a private release in this role, and of all that shaped it in turn."""
+    assert release.privacy
+    records = [cost.record_of(release.privacy, release.provenance, role)]
+    for record in release.provenance["earlier"]:
+        if not record.get("in_fold"):
+            records.append({**record, "role": "part" if role == record["role"] == "part" else "ancestor"})
+    return records
+
+
+def distinct(records: Iterable[EarlierRecord]) -> list[EarlierRecord]:
+    """Each release once, in the first role that it has other than an ancestor's. Ancestors come last."""
+    first: dict[str, EarlierRecord] = {}
+    for record in sorted(records, key=lambda record: record["role"] == "ancestor"):
+        first.setdefault(record["id"], record)
+    return list(first.values())
+
+
+def check_earlier(release: ReleaseData, role: str, options: Options) -> None:
+    """Refuse, before the charge, an earlier release that cannot serve a fit with these options in this role."""
+    name = "An earlier stage's release" if role == "upstream" else f"`{role}`"
+    if options.private and release.privacy is None:
+        raise OptionError(
+            f"{name} is not private, and its exact values would show through. Use a private release."
+        )
+    if options.private and release.void:
+        raise OptionError(
+            f"{name} has a void guarantee, as a step before its fit learned from the rows, and its numbers would "
+            "show through. Use another release."
+        )
+    if role != "start_from" or release.privacy is None:
+        return
+    if options.estimator not in (None, "kendall", release.estimator):
+        raise OptionError(
+            f"{name} is a release of the {release.estimator} estimator, and holds no clipping norm for "
+            f"{options.estimator}. Start from a release of the same estimator."
+        )
+    per_unit = release.privacy["per_unit"] if release.privacy["privacy_unit"] else "mean"
+    if options.per_unit is not None and (options.per_unit == "rows") != (per_unit == "rows"):
+        raise OptionError(
+            f'{name} has scales and bounds that do not hold for `per_unit="{options.per_unit}"`. Start from a release '
+            "that was fitted with the same `privacy_unit` and `per_unit`."
+        )
+    if options.standardize and release.scale is None and release.moments is None:
+        raise OptionError(
+            f"{name} has no scales to reuse. Drop `standardize`, or start from a release that has."
+        )
+
+
+def check_columns(release: ReleaseData, role: str, layout: Layout) -> None:
+    """Refuse, before the charge, an earlier release of some other table. A series may gain and lose columns."""
+    if role != "upstream" and not layout.unlisted and set(release.columns).isdisjoint(layout.columns):
+        raise OptionError(
+            f"The table has none of the columns of `{role}`. Check that it is the right release."
+        )
+
+
+def start_of(release: ReleaseData) -> Start:
+    """What `start_from` lends to a fit."""
+    return Start(
+        release.estimator or "",
+        tuple(release.columns),
+        release.center,
+        release.scale,
+        release.to_moments(),
+        margins.from_dict(release.margins),
+        release.column_choice and np.array(release.column_choice["places"]),  # type: ignore[arg-type]
+        is_standardized(release),
+        dict(release.diagnostics),
+    )
+
+
+def is_standardized(release: ReleaseData) -> bool:
+    return bool(release.diagnostics.get("standardize", release.scale is not None))
+
+
+def public_scale(release: ReleaseData, columns: Sequence[str]) -> np.ndarray:
+    """The divisor that the user gave for each of these columns, or NaN."""
+    given = release.diagnostics.get("public_scale") or [None] * len(release.columns)
+    return np.array([*given, None], float)[by_name(release.columns, columns)]
+
+
+def with_k(release: R, k: int | float) -> R:
+    """The same release with another number of directions. It holds its whole matrix, so that costs nothing."""
+    width, k = len(release.columns), Options.of({"k": k, "method": "covariance"}).k
+    if k > width:
+        raise OptionError(f"`k` is {k}, but the number of columns is {width}. Choose from 1 to {width}.")
+    if k < 1 and (release.moments is None or release.variance_shares is None):
+        raise OptionError(
+            'A share for `k` needs the measured shares of `estimator="classical"`. Give a whole number.'
+        )
+    k = how_many(k, release.eigenvalues if release.variance_shares is None else release.variance_shares)
+    if k == release.k:
+        return release
+    again = _estimate_again(release, k)
+    errors = again.angle_errors
+    if errors is not None and release.angle_errors is not None:
+        errors = np.r_[release.angle_errors[:k], errors[release.k :]]
+    # Measured variances stay. Only a covariance gives those of further directions.
+    variances = release.scree["variances"][:k] if release.scree else []
+    variances += again.scree[release.k :].tolist() if release.scree and again.scree is not None else []
+    changed = replace(
+        release,
+        k=k,
+        directions=np.hstack([release.directions[:, :k], decompose(release.matrix)[1][:, release.k : k]]),
+        angle_errors=errors,
+        scree={"variances": variances} if len(variances) == k else None,
+        histogram=release.histogram if k >= 2 else None,
+    )
+    return _judged_again(changed, again, ("span_errors",))
+
+
+def with_standardize(release: R, standardize: bool) -> R:
+    """The PCA of the same moments in other units. The ID stays, as it reveals nothing new."""
+    if not isinstance(standardize, bool | np.bool_):
+        raise OptionError(f"`standardize` must be True or False, not {standardize!r}.")
+    moments = release.to_moments()
+    if moments is None or release.column_choice:
+        raise OptionError(
+            'Only a release of `estimator="classical"` that keeps all its columns can be scaled afterwards. '
+            "Fit again, with or without `standardize`."
+        )
+    if standardize == is_standardized(release):
+        return release
+    scale = None if standardize else public_scale(release, release.columns)
+    again = replace(principal(moments, release.k, standardize, scale), center=release.center)
+    again = replace(
+        again,
+        scree=again.scree if release.scree else None,
+        diagnostics=again.diagnostics | {"standardize": bool(standardize)},
+    )
+    return _judged_again(replace(release, **_results(again), histogram=None), again, again.diagnostics)
+
+
+def with_signs_of(release: R, reference: ReleaseData) -> R:
+    """The release with each direction flipped, if need be, to point as the reference's does. Its histogram follows."""
+    signs, theirs = np.ones(release.k), _directions_over(reference, release.columns)[:, : release.k]
+    signs[np.flatnonzero((release.directions[:, : reference.k] * theirs).sum(axis=0) < 0)] = -1
+    histogram: Any = plain(release.histogram)
+    for axis, edges in enumerate(("x_edges", "y_edges") if histogram else ()):
+        if signs[axis] < 0:
+            histogram[edges] = [-edge for edge in reversed(histogram[edges])]
+            for holder, key in [
+                (histogram, "counts"),
+                *((histogram["groups"], one) for one in histogram.get("groups", ())),
+            ]:
+                holder[key] = np.flip(holder[key], axis).tolist()
+    return replace(release, directions=release.directions * signs, histogram=histogram)
+
+
+def _results(estimate: Estimate) -> dict[str, Any]:
+    """The keys that follow from k and the scaling."""
+    keys = ("matrix", "eigenvalues", "directions", "variance_shares", "angle_errors", "center", "scale")
+    scree = None if estimate.scree is None else {"variances": plain(estimate.scree)}
+    return {key: getattr(estimate, key) for key in keys} | {"k": estimate.directions.shape[1], "scree": scree}
+
+
+def _estimate_again(release: ReleaseData, k: int) -> Estimate:
+    """The release's post-processing, for another k."""
+    moments = release.to_moments()
+    if moments is None:
+        return of_signs(release, release.matrix, release.sigma or 0.0, k)
+    started = any(record["role"] == "start_from" for record in release.provenance["earlier"])
+    lent = started or not is_standardized(release)
+    return principal(
+        moments,
+        k,
+        is_standardized(release),
+        release.scale if lent else public_scale(release, release.columns),
+    )
+
+
+def _judged_again(release: R, again: Estimate, keys: Iterable[str]) -> R:
+    """With the warnings, and these keys of the diagnostics, that follow from the new directions."""
+    diagnostics: Any = release.diagnostics | {
+        key: again.diagnostics[key] for key in keys if key in again.diagnostics
+    }
+    kept = [one for one in release.coded_warnings if one.code not in checks.OF_DIRECTIONS]
+    changed = replace(release, diagnostics=diagnostics, alignment=None)
+    fresh: list[Finding] = [*again.findings, *(checks.about_directions(changed) if release.privacy else ())]
+    return checks.with_findings(changed, [*kept, *fresh])
+
+
+def _sign_record(options: Options) -> dict[str, Any] | None:
+    if "kendall" not in (options.method, options.estimator):
+        return None
+    sign = options.spatial_sign
+    return {
+        "name": sign.name,
+        "bound": sign.bound,
+        "radius": options.radius,
+        "inner_radius": options.inner_radius,
+    }
+
+
+def _name(estimate: Estimate, earlier: Sequence[EarlierRecord]) -> str:
+    """A name that follows from noisy values, so that no two fits share it.
+
+    A merge draws no noise, and can have the values of another merge. So the name also follows from all that it lists.
+    """
+    moments = estimate.moments and [
+        estimate.moments.count,
+        estimate.moments.means,
+        np.diag(estimate.moments.matrix),
+    ]
+    values = [estimate.eigenvalues, moments, sorted(record["id"] for record in earlier)]
+    return hashlib.sha256(json.dumps(plain(values)).encode()).hexdigest()[:32]
+
+
+def _directions_over(release: ReleaseData, columns: Sequence[str]) -> np.ndarray:
+    """Its directions over these columns, with 0 for one that it lacks."""
+    return np.vstack([release.directions, np.zeros(release.k)])[by_name(release.columns, columns)]
+
+
+def _alignment(release: ReleaseData, reference: ReleaseData) -> Any:
+    """How far the span of the shared leading directions moved, how far each turned, and whether chance explains it."""
+    k = min(release.k, reference.k)
+    new, old = release.directions[:, :k], _directions_over(reference, release.columns)[:, :k]
+    sine = min(float(np.linalg.norm(new - old @ (old.T @ new), 2)), 1.0)
+    degrees, chance = (
+        math.degrees(math.asin(sine)),
+        min(math.hypot(_chance(release, k), _chance(reference, k)), 90.0),
+    )
+    return {
+        "sine": sine,
+        "degrees": degrees,
+        "direction_degrees": np.degrees(np.arccos(np.minimum(np.abs((new * old).sum(axis=0)), 1.0))).tolist(),
+        "noise_degrees": chance,
+        "beyond_noise": degrees > chance + _ROUNDING_DEGREES,
+    }
+
+
+def _chance(release: ReleaseData, k: int) -> float:
+    """The degrees by which the first k directions' span is rarely off, through noise and the luck of the rows.
+
+    To first order, an error between two eigenvectors tilts one towards the other by that error over their gap.
+    """
+    size, width = np.abs(release.eigenvalues).max() or 1.0, len(release.columns)
+    values = np.maximum(release.eigenvalues / size, 0)
+    noise = np.zeros(width) if release.noise is None else release.noise / size
+    people = max(release.moments["people"] if release.moments else release.n, 2)
+    scales = np.mean(np.square(release.diagnostics["scale_errors"] or 0.0)) / width
+    top, rest = values[:k], values[k:, None]
+    errors = np.sqrt(noise[:k] * noise[k:, None] / 2 + top * rest / people + scales * (top + rest) ** 2)
+    tilts = errors / np.maximum(top - rest, 1e-100)
+    return math.degrees(math.atan(np.linalg.norm(tilts) + _CHANCE_SIGMAS * tilts.max(initial=0.0)))
