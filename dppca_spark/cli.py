@@ -55,9 +55,7 @@ FLAGS = ABOUT | {
     "predictors": About("names", "the columns to predict from (default: all others)"),
     "seed": About("integer", "makes the draw repeatable"),
     "partition_by": About("column", "a column whose values are released one at a time"),
-    "unit_spans_partitions": About(
-        "flag", "the default; --no-unit-spans-partitions declares one for each person"
-    ),
+    "unit_spans_partitions": About("flag", "the default; --no-unit-spans-partitions says no one does"),
     "exist_ok": About("flag", "accept an existing ledger with the same terms"),
 }
 FITTING = " ".join(name for name, about in ABOUT.items() if about.heading != READING)
@@ -67,14 +65,8 @@ JOB_KEYS = [*ABOUT, "input", "output", "overwrite", "engine"]
 # What each command does, and what it takes: POSITIONAL, required! and optional.
 COMMANDS = {
     "fit": ("Release a table's private PCA.", f"INPUT output overwrite config verbose {FITTING} {READS}"),
-    "transform": (
-        "Add scores to a table. They are NOT private: they are as sensitive as the rows.",
-        f"RELEASE INPUT output! overwrite on_invalid {READS}",
-    ),
-    "plan": (
-        "Forecast a fit, without reading data.",
-        f"rows! width releases like angle config verbose json {FITTING}",
-    ),
+    "transform": ("Add scores (NOT private).", f"RELEASE INPUT output! overwrite on_invalid {READS}"),
+    "plan": ("Forecast a fit.", f"rows! width releases like angle config verbose json {FITTING}"),
     "merge": ("Pool releases into one, at no cost.", "PARTS output! overwrite title disjoint force verbose"),
     "report": ("Write a release as one HTML page.", "RELEASE output! overwrite"),
     "compare": ("Show what changed between two releases, at no cost.", "PARTS fail_on_change json"),
@@ -124,11 +116,8 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
     texts = {name: text for name, text in vars(parsed).items() if text is not None}
     command = texts.pop("command")
     given = _job(texts["config"]) if "config" in texts else {}
-    problems = [
-        f'The job file has an unknown key "{key}".{suggestion(key, JOB_KEYS)}'
-        for key in given
-        if key not in JOB_KEYS
-    ]
+    strays = [key for key in given if key not in JOB_KEYS]
+    problems = [f'The job file has an unknown key "{key}".{suggestion(key, JOB_KEYS)}' for key in strays]
     known = [flag(name.rstrip("!")) for name in COMMANDS[command][1].split()]
     for word in [word.partition("=")[0] for word in unknown if word.startswith("-")] or unknown[:1]:
         problems.append(f'{command} does not take "{word}".{suggestion(word, known)}')
@@ -173,6 +162,7 @@ def _parser(full_help: bool) -> argparse.ArgumentParser:
         parent, _, last = command.rpartition(" ")
         parser = parents[parent].add_parser(last, help=text, description=text)
         parser.set_defaults(command=command)
+        parser.epilog = EXAMPLE if command == "fit" else None
         if not takes:
             parents[command] = parser.add_subparsers(metavar="ACTION", required=True)
         groups: dict[str, Any] = {"": parser}
@@ -180,18 +170,14 @@ def _parser(full_help: bool) -> argparse.ArgumentParser:
         if long:
             parser.add_argument("--help-all", action="help", help="show every option")
             needs = "INPUT" if command == "fit" else "--rows N --width N"
-            parser.usage, parser.epilog = (
-                f"%(prog)s {needs} --epsilon X [options]",
-                EXAMPLE * (command == "fit"),
-            )
+            parser.usage = f"%(prog)s {needs} --epsilon X [options]"
         for word in takes.split():
             about = FLAGS[name := word.rstrip("!").lower()]
             heading = about.heading if long else ""
             if heading not in groups:
                 groups[heading] = parser.add_argument_group(heading)
-            text = OTHER_HELP.get(
-                (command, name), about.help + (f" (default: {about.default})" if about.default else "")
-            )
+            text = about.help + (f" (default: {about.default})" if about.default else "")
+            text = OTHER_HELP.get((command, name), text)
             hidden = heading in (OTHER, READING) and not full_help
             _add(groups[heading], word, about, argparse.SUPPRESS if hidden else text, command)
     return top
@@ -203,10 +189,9 @@ def _add(group: Any, word: str, about: About, text: str, command: str) -> None:
         many = {"parts": 2 if command == "compare" else "+", "input": "?" if command == "fit" else None}
         group.add_argument(name, metavar=word.replace("PARTS", "RELEASE"), nargs=many.get(name), help=text)
     elif kind == "flag":
-        group.add_argument(flag(name), action="store_true", default=None, help=text)
-        group.add_argument(
-            flag(f"no_{name}"), dest=name, action="store_false", default=None, help=argparse.SUPPRESS
-        )
+        switch = partial(group.add_argument, dest=name, default=None)
+        switch(flag(name), action="store_true", help=text)
+        switch(flag(f"no_{name}"), action="store_false", help=argparse.SUPPRESS)  # It undoes a job file's.
     else:
         group.add_argument(
             *{"output": ["-o", "--output"], "k": ["-k", "--k"]}.get(name, [flag(name)]),
@@ -287,15 +272,16 @@ def _as_flag(name: str, value: Any) -> str | None:
         return None
     if value is ... or value is None or isinstance(value, bool):
         return f"no {flag(name)}" if value is None else flag(f"no_{name}" if value is False else name)
-    entries = value.items() if isinstance(value, dict) else [(None, value)]
-    joined = [
-        (key, ",".join(map(str, one)) if isinstance(one, list | tuple) else one) for key, one in entries
-    ]
-    texts = ["=".join(str(part) for part in pair if part is not None) for pair in joined]
-    texts = texts if FLAGS[name].kind in REPEATED else [",".join(texts)]
-    return " ".join(
-        f"{flag(name)}{'=' if text.startswith('-') else ' '}{shlex.quote(text)}" for text in texts
-    )
+    if isinstance(value, dict):
+        texts = [key if one is None else f"{key}={_joined(one)}" for key, one in value.items()]
+        value = texts if FLAGS[name].kind in REPEATED else [",".join(texts)]
+    else:
+        value = [_joined(value)]
+    return " ".join(flag(name) + ("=" if text.startswith("-") else " ") + shlex.quote(text) for text in value)
+
+
+def _joined(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
 
 def shown(text: str, between: str = "\n  ") -> str:

@@ -1,4 +1,4 @@
-"""What each command does with the values that `cli` has parsed. It returns the text for standard output."""
+"""What each command does with the values that `cli` has parsed."""
 
 from __future__ import annotations
 
@@ -121,9 +121,7 @@ def regress(given: Given, say: Callable[[Any], None]) -> None:
 def sample(given: Given, say: Callable[[Any], None]) -> None:
     release, (output, overwrite) = Release.load(given["release"]), _output(given)
     if writing.check_output(output, overwrite, None) == "spark":
-        raise OptionError(
-            "sample runs without Spark, so it writes only a CSV or Parquet file. Give such a path."
-        )
+        raise OptionError("sample runs without Spark. Give the path of one CSV or Parquet file.")
     writing.write_table(synthetic.batches(release, given["rows"], given.get("seed")), output, overwrite)
     say(f"The synthetic rows are in {output}")
 
@@ -156,9 +154,7 @@ def _output(given: Given) -> tuple[str, bool]:
         pairs = zip(place.split("/")[:-1], other.split("/")[:-1], strict=False)
         alike = all(name == pattern or fnmatchcase(name, pattern) for name, pattern in pairs)
         if alike and (place.count("/") >= other.count("/") or files.names_in(output) is not None):
-            raise OptionError(
-                f'Writing "{output}" would change an input or the ledger. Choose another `output`.'
-            )
+            raise OptionError(f'"{output}" would change an input or the ledger. Choose another `output`.')
     return output, given.get("overwrite", False)
 
 
@@ -199,9 +195,8 @@ def _print(text: str) -> None:
     try:
         print(text, flush=True)
     except OSError as error:
+        # Or Python would fail again, as it flushes at exit.
         with suppress(OSError), open(os.devnull, "w") as nowhere:
-            os.dup2(
-                nowhere.fileno(), sys.stdout.fileno()
-            )  # Or Python would fail again, as it flushes at exit.
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
         if not isinstance(error, BrokenPipeError):
             raise RunError(f"Cannot write to standard output: {error.strerror}.") from None

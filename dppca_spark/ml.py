@@ -55,9 +55,7 @@ def _plain(value: Any) -> Any:
 
 def _require_frame(dataset: Any) -> None:
     if not type(dataset).__module__.startswith("pyspark.sql"):
-        raise InputError(
-            "A stage takes a Spark DataFrame. For other tables, use dppca_spark.fit and its release."
-        )
+        raise InputError("A stage takes a Spark DataFrame. For other tables, use dppca_spark.fit.")
 
 
 class _Stage(HasInputCol, HasInputCols, HasOutputCol, DefaultParamsReadable, DefaultParamsWritable):
@@ -65,13 +63,8 @@ class _Stage(HasInputCol, HasInputCols, HasOutputCol, DefaultParamsReadable, Def
 
     def setParams(self, **values: Any) -> Any:
         known = [param.name for param in self.params]
-        unknown = [
-            f'There is no parameter "{name}".{suggestion(name, known)}'
-            for name in values
-            if name not in known
-        ]
-        if unknown:
-            raise OptionError("\n".join(unknown))
+        if unknown := [f'"{name}".{suggestion(name, known)}' for name in values if name not in known]:
+            raise OptionError("\n".join(f"There is no parameter {one}" for one in unknown))
         return self._set(**values)
 
     def _given(self, name: str) -> Any:
@@ -81,9 +74,7 @@ class _Stage(HasInputCol, HasInputCols, HasOutputCol, DefaultParamsReadable, Def
         return value
 
     def _inputs(self) -> list[str] | None:
-        named = [
-            names for names in map(self._given, ("inputCol", "inputCols", "columns")) if names is not None
-        ]
+        named = [one for one in map(self._given, ("inputCol", "inputCols", "columns")) if one is not None]
         if len(named) > 1:
             raise OptionError("Set only one of inputCol, inputCols and columns.")
         return None if not named else [named[0]] if isinstance(named[0], str) else named[0]

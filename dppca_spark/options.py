@@ -26,6 +26,9 @@ from dppca_spark.values import MAX_WIDTH, MOST, Kind, read
 DEFAULT_DELTA = 1e-9  # Well below 1 / people for any table of people.
 MAX_CELLS, MAX_GROUPS = 250_000, 100  # A larger histogram could not be read.
 LENGTHS = (1e-140, 1e140)  # A radius is squared and summed over many pairs, within a float's range.
+ONLY_GDPPCA = {"sign", "radius", "inner_radius", "pairs", "group_size"}  # To give one selects g-DPPCA.
+ONLY_PRIVATE = "epsilon delta estimator neighbors calibration shares ledger start_from min_rows".split()  # noqa: SIM905
+EXACT_ESTIMATORS = {"kendall": {"estimator": "kendall"}, "covariance": {"estimator": "classical"}}
 
 # The headings of `fit --help`, in order.
 PRIVACY, ANALYSIS, COLUMNS = "privacy", "analysis", "columns"
@@ -53,13 +56,9 @@ class Reading(BaseModel):
 
     model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
 
-    format: str | None = _option(
-        "format", "a source for Spark's own reader, such as delta, orc or json", READING
-    )
+    format: str | None = _option("format", "a source for Spark's own reader, such as delta", READING)
     reader_options: dict[str, str] = _option("settings", "settings for that reader", READING, default={})
-    schema_: str | None = _option(
-        "text", "its columns, such as 'age INT, pay DOUBLE'", READING, alias="schema"
-    )
+    schema_: str | None = _option("text", "its columns, as in 'age INT'", READING, alias="schema")
     where: str | None = _option("text", "a Spark SQL condition that each row must meet", READING)
     delimiter: str | None = _option("delimiter", "a CSV's delimiter (default: as in the header)", READING)
     encoding: str | None = _option("encoding", "a CSV's encoding, such as cp1251", READING)
@@ -110,17 +109,11 @@ class Reading(BaseModel):
 class Options(Reading):
     """All that a user can ask of a fit. Make it with `of`, and settle the open defaults with `resolved`."""
 
-    epsilon: float | None = _option(
-        "number", "the privacy budget; smaller is more private", PRIVACY, (1e-6, 1e6)
-    )
-    delta: float | None = _option(
-        "number", "the budget's second part (default: the ledger's, or 1e-9)", PRIVACY
-    )
+    epsilon: float | None = _option("number", "the budget; smaller is more private", PRIVACY, (1e-6, 1e6))
+    delta: float | None = _option("number", "its second part (default: the ledger's, or 1e-9)", PRIVACY)
     privacy_unit: str | None = _option("column", "ID column, if a person has several rows", PRIVACY)
-    per_unit: str | None = _option(
-        ("rows", "mean"), "analyse all rows (default) or each person's mean", PRIVACY
-    )
-    k: int | float = _option("k", "directions, or a share of variance such as 0.9", ANALYSIS, default=2)
+    per_unit: str | None = _option(("rows", "mean"), "use all rows (default) or each person's mean", PRIVACY)
+    k: int | float = _option("k", "directions, or a share such as 0.9", ANALYSIS, default=2)
     standardize: bool = _option("flag", "divide each column by its spread", ANALYSIS, default=False)
     estimator: str | None = _option(
         ("classical", "robust", "kendall"),
@@ -130,11 +123,7 @@ class Options(Reading):
     histogram: bool = _option("flag", "also release a histogram of two scores", ANALYSIS, default=False)
     columns: tuple[str, ...] | None = _option("names", "columns to use (default: all numeric)", COLUMNS)
     exclude: tuple[str, ...] = _option("names", "columns to leave out", COLUMNS, default=())
-    categories: dict[str, tuple[str, ...] | None] | None = _option(
-        "categories",
-        "columns whose labels become 0/1 columns; labels not listed are found privately",
-        COLUMNS,
-    )
+    categories: Any = _option("categories", "columns of labels, listed or found privately", COLUMNS)
     missing_values: Any = _option("codes", "numbers that stand for a missing cell", COLUMNS)
     item_column: str | None = _option("column", "long form: the column that names an item", COLUMNS)
     value_column: str | None = _option("column", "long form: values to sum by person and item", COLUMNS)
@@ -147,17 +136,10 @@ class Options(Reading):
     inner_radius: float | None = _option("number", "inner radius of shell and redescending", GDPPCA, LENGTHS)
     pairs: str = _option(("auto", "all", "groups"), "which pairs of rows to use", GDPPCA, default="auto")
     group_size: int = _option("integer", "rows in a group of pairs", GDPPCA, (2, MOST), default=64)
-    calibration: str = _option(
-        ("analytic", "paper"), "paper adds the published, larger noise", GDPPCA, default="analytic"
-    )
+    calibration: str = _option(("analytic", "paper"), "paper adds more noise", GDPPCA, default="analytic")
     method: str = _option(("private", "kendall", "covariance"), "only private adds noise", default="private")
-    neighbors: str | None = _option(
-        ("add-remove", "replace"), "replace publishes the exact count (default: the ledger's, or add-remove)"
-    )
-    on_invalid: str | None = _option(
-        ("fill", "skip", "error"),
-        "at a missing cell: use the row's other cells (default), skip the row, or stop",
-    )
+    neighbors: str | None = _option(("add-remove", "replace"), "replace publishes the exact count of people")
+    on_invalid: str | None = _option(("fill", "skip", "error"), "what a missing cell does (default: fill)")
     scale: Any = _option("scale", "public divisors, one for each column or by name")
     center: bool = _option("flag", "also release a centre; only g-DPPCA can do without", default=False)
     scree: bool = _option("flag", "also release the variances along the directions", default=False)
@@ -167,12 +149,8 @@ class Options(Reading):
     shares: dict[str, float] | None = _option("shares", "weights that split the budget among the steps")
     align_to: Any = _option("release", "earlier release whose signs the directions follow")
     title: str | None = _option("text", "what the data is, for the release and the report")
-    min_rows: int | None = _option(
-        "integer", "stop after the count below so many rows or people", OTHER, (1, MOST)
-    )
-    max_columns: int | None = _option(
-        "integer", "choose at most so many columns privately", OTHER, (1, MAX_WIDTH)
-    )
+    min_rows: int | None = _option("integer", "stop if the count of people is lower", OTHER, (1, MOST))
+    max_columns: int | None = _option("integer", "choose so many columns at most", OTHER, (1, MAX_WIDTH))
     items: tuple[str, ...] | None = _option("items", "long form: public items, or a file with one a line")
     public_steps: bool = _option("flag", "declare that earlier steps learned nothing private", default=False)
 
@@ -185,20 +163,6 @@ class Options(Reading):
         if isinstance(self.sign, CustomSign):
             return self.sign
         return Sign(self.sign, self.radius or 1.0, self.inner_radius or 0.0)
-
-    @property
-    def bars_choice(self) -> str | None:
-        """Why a fit with these options cannot choose its columns, and the way out. None if it can."""
-        if not self.private:
-            return "only a private fit chooses columns. Drop `method`"
-        if self.estimator not in (None, "classical"):
-            return 'only `estimator="classical"` can choose columns. Use that'
-        if self.per_unit == "rows":
-            return 'columns are chosen only for each person\'s mean row. Ask for that with `per_unit="mean"`'
-        barring = [
-            f"`{name}`" for name in ("standardize", "scale", "group_by", "shares") if getattr(self, name)
-        ]
-        return f"columns cannot be chosen with {barring[0]}. Drop it" if barring else None
 
     def resolved(
         self,
@@ -227,57 +191,35 @@ class Options(Reading):
         return json.loads(json.dumps(values, default=lambda release: "a release in memory"))
 
     def _settled(self, neighbors: Any, delta: Any, estimator: Any, per_unit: Any) -> Options:
-        if not self.private:
-            exact = "kendall" if self.method == "kendall" else "classical"
-            return self._filled(neighbors="replace", per_unit="mean", on_invalid="error").model_copy(
-                update={"estimator": exact}
-            )
-        asks_for_pairs = self.model_fields_set & {"sign", "radius", "inner_radius", "pairs", "group_size"}
+        if self.model_fields_set & ONLY_GDPPCA or self.calibration == "paper":
+            estimator = "kendall"
         one_row_each = self.privacy_unit is None or self.item_column is not None
-        return self._filled(
-            neighbors=neighbors or "add-remove",
-            delta=delta or DEFAULT_DELTA,
-            estimator="kendall"
-            if asks_for_pairs or self.calibration == "paper"
-            else estimator or "classical",
-            per_unit="mean" if one_row_each or per_unit == "mean" else "rows",
-            on_invalid="fill",
-        )
-
-    def _filled(self, **defaults: Any) -> Options:
-        return self.model_copy(
-            update={name: one for name, one in defaults.items() if getattr(self, name) is None}
-        )
+        defaults = {
+            "neighbors": neighbors or "add-remove",
+            "delta": delta or DEFAULT_DELTA,
+            "estimator": estimator or "classical",
+            "per_unit": "mean" if one_row_each or per_unit == "mean" else "rows",
+            "on_invalid": "fill",
+        }
+        if not self.private:
+            defaults = {"neighbors": "replace", "per_unit": "mean", "on_invalid": "error"}
+        update = {name: value for name, value in defaults.items() if getattr(self, name) is None}
+        return self.model_copy(update=update | EXACT_ESTIMATORS.get(self.method, {}))
 
     def _conflicts(self) -> Iterator[str]:
         yield from super()._conflicts()
-        for name in (
-            "epsilon",
-            "delta",
-            "ledger",
-            "shares",
-            "neighbors",
-            "start_from",
-            "min_rows",
-            "calibration",
-        ):
-            if not self.private and getattr(self, name) != ABOUT[name].default:
+        for name in ONLY_PRIVATE if not self.private else ():
+            # Exact methods have always accepted estimator="kendall", as it was the default.
+            harmless = (ABOUT[name].default, "kendall", *EXACT_ESTIMATORS[self.method].values())
+            if getattr(self, name) not in harmless:
                 yield f'`method="{self.method}"` is not private, and takes no `{name}`. Drop one of them.'
-        if (self.method, self.estimator) == ("kendall", "classical") or (
-            not self.private and self.estimator == "robust"
-        ):
-            yield f'`method="{self.method}"` is exact, and takes no `estimator`. Drop one of them.'
-        # What an earlier release or a ledger will settle is checked by `resolved`.
-        if self.start_from is None:
-            yield from self._settled(None, None, None, None)._rules()
-        else:
-            yield from self._rules()
+        # What an earlier release will settle is checked by `resolved`.
+        yield from (self if self.start_from else self._settled(None, None, None, None))._rules()
 
     def _rules(self) -> Iterator[str]:
-        """The rules between options. None of them needs the table."""
-        for broken, text in (*_general_rules(self), *_sign_rules(self), *_long_form_rules(self)):
-            if broken:
-                yield text
+        """The rules between options that are broken. None of them needs the table."""
+        for rules in (_general_rules, _people_rules, _histogram_rules, _sign_rules):
+            yield from (text for text, broken in rules(self).items() if broken)
         try:
             if self.epsilon is not None and self.delta is not None:
                 budget = Budget(self.epsilon, self.delta)
@@ -289,110 +231,84 @@ class Options(Reading):
             yield str(error)
 
 
-ABOUT: dict[str, About] = {
-    name.rstrip("_"): field.metadata[-1] for name, field in Options.model_fields.items()
-}
-"""Every option, by the name that users give it."""
-
-Rules = Iterator[tuple[Any, str]]  # Whether each rule is broken, and what to say then.
+# Every option, by the name that users give it.
+ABOUT: dict[str, About] = {name.rstrip("_"): one.metadata[-1] for name, one in Options.model_fields.items()}
+Rules = dict[str, Any]  # What to say, and whether it has to be said.
 
 
 def _general_rules(o: Options) -> Rules:
-    yield o.private and o.epsilon is None, "A private fit needs `epsilon`, such as `epsilon=1`."
-    yield (
-        o.release_id and not o.ledger,
-        "`release_id` needs a ledger to keep the release. Name one with `ledger`.",
-    )
-    yield o.partition and not o.ledger, "`partition` needs a `ledger` that has a partition column."
-    yield (
-        o.k < 1 and o.estimator not in (None, "classical"),
-        'A share for `k` needs `estimator="classical"`, which measures the variance. Or give a whole number.',
-    )
-    if o.per_unit == "rows":
-        yield o.privacy_unit is None, '`per_unit="rows"` needs the ID column. Name it with `privacy_unit`.'
-        yield not o.private, 'An exact `method` protects nobody. Drop `per_unit="rows"` and `privacy_unit`.'
-        yield (
-            o.private and o.estimator == "kendall",
-            'g-DPPCA can analyse only each person\'s mean row. Ask for that with `per_unit="mean"`, or analyse all '
-            'rows with `estimator="classical"` or `estimator="robust"`.',
-        )
-    yield o.columns == (), "`columns` is empty. Name some, or drop it to use every numeric column."
-    yield o.privacy_unit in (o.columns or ()), "The column of `privacy_unit` cannot be in `columns` too."
-    yield (
-        o.privacy_unit in (o.categories or ()),
-        "The column of `privacy_unit` cannot be in `categories` too.",
-    )
-    yield o.group_by in (o.columns or ()), "The column of `group_by` cannot be in `columns` too."
-    yield (
-        not o.private and (None in (o.categories or {}).values() or (o.item_column and not o.items)),
-        "Only a private fit finds labels and items. For an exact `method`, list them in `categories` or `items`.",
-    )
-    yield (
-        o.standardize and isinstance(o.scale, tuple),
-        "With `standardize=True`, `scale` must name its columns.",
-    )
-    yield o.max_columns and o.bars_choice, f"`max_columns` asks for a choice of columns, but {o.bars_choice}."
-    yield o.histogram and o.k == 1, "The histogram is of two scores, so it needs `k` of 2 or more."
-    for name in ("bins", "group_by", "groups"):
-        yield getattr(o, name) and not o.histogram, f"`{name}` is for the histogram. Add `histogram=True`."
-    yield bool(o.group_by) != bool(o.groups), "`group_by` and `groups`, its public labels, go together."
-    groups = len(o.groups or [""])
-    yield groups > MAX_GROUPS, f"`groups` can hold {MAX_GROUPS} labels at most."
-    yield (
-        (o.bins or 0) ** 2 * groups > MAX_CELLS,
-        f"Choose fewer `bins`: the most is {MAX_CELLS:,} cells in all.",
-    )
-    for step, asked in (("scree", o.scree or o.histogram), ("histogram", o.histogram)):
-        yield (
-            step in (o.shares or ()) and not asked,
-            f'`shares` names "{step}". Add `{step}=True`, or drop it.',
-        )
+    unlisted = None in (o.categories or {}).values() or (o.item_column and not o.items)
+    return {
+        "A private fit needs `epsilon`, such as `epsilon=1`.": o.private and o.epsilon is None,
+        "`release_id` needs a `ledger` to keep the release.": o.release_id and not o.ledger,
+        "`partition` needs a `ledger` that has a partition column.": o.partition and not o.ledger,
+        'A share for `k` needs `estimator="classical"`.': o.k < 1 and o.estimator in ("robust", "kendall"),
+        "`columns` is empty. Name some, or drop it to use every numeric column.": o.columns == (),
+        "An exact `method` needs the labels of `categories`, and `items`, listed.": unlisted
+        and not o.private,
+        "With `standardize=True`, give `scale` by name.": o.standardize and isinstance(o.scale, tuple),
+    }
+
+
+def _people_rules(o: Options) -> Rules:
+    unit, rows, features = o.privacy_unit, o.per_unit == "rows", {*(o.columns or ()), *(o.categories or ())}
+    rules = {
+        "The column of `privacy_unit` cannot be in `columns` or `categories`.": unit in features,
+        '`per_unit="rows"` needs the ID column. Name it with `privacy_unit`.': rows and unit is None,
+        'An exact `method` protects nobody. Drop `per_unit="rows"` and `privacy_unit`.': rows
+        and not o.private,
+        'g-DPPCA can analyse only each person\'s mean row. Ask for that with `per_unit="mean"`, or analyse all rows '
+        'with `estimator="classical"` or `estimator="robust"`.': rows and o.estimator == "kendall",
+    }
+    if o.item_column is None:
+        return rules | {"`value_column` and `items` need `item_column`.": o.value_column or o.items}
+    repeated = len({unit or "", o.item_column, o.value_column}) < 3
+    others = features or o.exclude or o.group_by
+    return rules | {
+        "`item_column` needs `privacy_unit`: the column that says whose a record is.": unit is None,
+        "`privacy_unit`, `item_column` and `value_column` must name different columns.": repeated,
+        "In long form each person becomes one row. Drop `per_unit`.": rows,
+        "In long form the items are the columns. Drop `columns`, `exclude`, `categories` and `group_by`.": others,
+    }
+
+
+def _histogram_rules(o: Options) -> Rules:
+    groups, shares = len(o.groups or [""]), o.shares or {}
+    unasked = not o.histogram and ("histogram" in shares or ("scree" in shares and not o.scree))
+    return {
+        "The histogram is of two scores, so it needs `k` of 2 or more.": o.histogram and o.k == 1,
+        "`bins` and `group_by` need `histogram=True`.": (o.bins or o.group_by) and not o.histogram,
+        "`group_by` and `groups`, its public labels, go together.": bool(o.group_by) != bool(o.groups),
+        "The column of `group_by` cannot be in `columns` too.": o.group_by in (o.columns or ()),
+        f"`groups` can hold {MAX_GROUPS} labels at most.": groups > MAX_GROUPS,
+        f"Choose fewer `bins`: the most is {MAX_CELLS:,} cells.": (o.bins or 0) ** 2 * groups > MAX_CELLS,
+        "`shares` names a step that is not asked for. Add `scree=True` or `histogram=True`, or drop it.": unasked,
+    }
 
 
 def _sign_rules(o: Options) -> Rules:
-    sign = o.spatial_sign.name
-    yield (
-        sign != "spherical" and o.estimator not in (None, "kendall"),
-        'Only g-DPPCA takes a `sign`. Drop it, or use `estimator="kendall"` or the exact `method="kendall"`.',
-    )
+    sign, other = o.spatial_sign.name, o.estimator in ("classical", "robust")
+    rules = {
+        "Only g-DPPCA takes a `sign`. Drop it, or change `estimator` or `method`.": other
+        and sign != "spherical",
+        "`inner_radius` must be below `radius`.": o.radius and (o.inner_radius or 0) >= o.radius,
+    }
     needs = {"radius": sign not in ("spherical", "custom"), "inner_radius": sign in ("shell", "redescending")}
     for name, needed in needs.items():
         given = getattr(o, name) is not None
-        yield needed and not given, f"The {sign} sign needs `{name}`, chosen without looking at the data."
-        yield given and not needed, f"The {sign} sign takes no `{name}`. Drop it, or choose another `sign`."
-    yield o.radius and (o.inner_radius or 0) >= o.radius, "`inner_radius` must be below `radius`."
-
-
-def _long_form_rules(o: Options) -> Rules:
-    if o.item_column is None:
-        yield (
-            o.value_column or o.items,
-            "`value_column` and `items` are for long form. Name the `item_column`.",
-        )
-        return
-    yield (
-        o.privacy_unit is None,
-        "`item_column` needs `privacy_unit`: the column that says whose a record is.",
-    )
-    yield (
-        len({o.privacy_unit or 0, o.item_column, o.value_column}) < 3,
-        "`privacy_unit`, `item_column` and `value_column` must name different columns.",
-    )
-    yield o.per_unit == "rows", "In long form each person becomes one row. Drop `per_unit`."
-    for name in ("columns", "exclude", "categories", "group_by"):
-        yield getattr(o, name), f"In long form the columns are the items, and no others. Drop `{name}`."
+        rules[f"The {sign} sign needs `{name}`, chosen without looking at the data."] = needed and not given
+        rules[f"The {sign} sign takes no `{name}`. Drop it, or choose another `sign`."] = given and not needed
+    return rules
 
 
 def _try_out(sign: CustomSign) -> None:
     """Try a user's xi on made-up distances. This catches slips; it cannot prove that xi is elementwise."""
     if not (isinstance(sign.bound, float) and LENGTHS[0] <= sign.bound <= LENGTHS[1]):
         raise OptionError(f"A sign's bound must be a number from {LENGTHS[0]:g} to {LENGTHS[1]:g}.")
-    distances = np.geomspace(1e-6, 1e6, 49)
+    r = np.geomspace(1e-6, 1e6, 49)
     with np.errstate(all="ignore"):
-        apart = np.concatenate([sign.length(np.array([one])) for one in distances])
-        together = [
-            np.roll(sign.length(np.roll(distances, shift)), -shift) for shift in range(len(distances))
-        ]
+        apart = np.concatenate([sign.length(np.array([one])) for one in r])
+        together = [np.roll(sign.length(np.roll(r, shift)), -shift) for shift in range(len(r))]
     if not np.allclose(together, apart, atol=1e-12):
         raise OptionError("xi must be elementwise: each length must follow from its own distance alone.")
 

@@ -55,6 +55,12 @@ def _in_its_terms() -> Iterator[None]:
         raise (InputError if isinstance(error, errors.InputError) else OptionError)(*error.args) from None
 
 
+def _with_options(signature: inspect.Signature) -> inspect.Signature:
+    *named, options = signature.parameters.values()
+    keyword = options.replace(kind=options.KEYWORD_ONLY)
+    return inspect.Signature([*named, *(keyword.replace(name=key, default=OPTIONS[key]) for key in OPTIONS)])
+
+
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Differentially private PCA, with the methods and attributes of scikit-learn's.
 
@@ -106,13 +112,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         vars(self).update(OPTIONS | options)
 
     # scikit-learn, `help` and notebooks read the parameters off the signature.
-    __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-        [*inspect.signature(__init__).parameters.values()][:-1]
-        + [
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=one)
-            for name, one in OPTIONS.items()
-        ]
-    )
+    __init__.__signature__ = _with_options(inspect.signature(__init__))  # type: ignore[attr-defined]
 
     @_in_its_terms()
     def __sklearn_clone__(self) -> PCA:
@@ -152,10 +152,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         shares = self.explained_variance_ratio_ = np.array(release.variance_shares[: release.k], dtype)
         self.singular_values_ = np.sqrt(variances) * float(max(release.n - 1, 0)) ** 0.5
         others = (len(self.mean_) if release.column_choice else _rank(release)) - release.k
-        known = others > 0 and shares.any()
-        self.noise_variance_ = (
-            max(1 - shares.sum(), 0) / others * variances.sum() / shares.sum() if known else 0.0
-        )
+        total = variances.sum() / shares.sum() if shares.any() else 0.0
+        self.noise_variance_ = total * max(1 - shares.sum(), 0) / others if others > 0 else 0.0
 
     @_in_its_terms()
     def transform(self, X: Any) -> np.ndarray:
@@ -191,9 +189,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise InputError(f"mean_, scale_ and each row of components_ must have {width} numbers.")
         if choice:
             directions, center, scale = (each[choice["places"]] for each in (directions, center, scale))
-        return replace(
-            self.release_, k=directions.shape[1], directions=directions, center=center, scale=scale
-        )
+        edits = {"directions": directions, "center": center, "scale": scale}
+        return replace(self.release_, k=directions.shape[1], **edits)  # type: ignore[arg-type]
 
     def _deviations(self) -> np.ndarray:
         """What `whiten` divides by. Where the noise hid a variance, the largest one stands in, or else 1."""
@@ -220,9 +217,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.non_deterministic = self.method == "private"
         tags.input_tags.sparse = True
-        tags.input_tags.allow_nan = (
-            self.on_invalid != "error" if self.on_invalid else self.method == "private"
-        )
+        tags.input_tags.allow_nan = self.on_invalid != "error" and bool(self.on_invalid or self.epsilon)
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -250,11 +245,10 @@ def _float_type(X: Any, release: Release) -> np.dtype:
 
 def _numbers(X: Any, accept_sparse: bool | str) -> Any:
     """scikit-learn's own check, but it keeps a mask, and quotes no cell in its error."""
-    allow_nan = {"force_all_finite" if BEFORE_1_6 else "ensure_all_finite": False}
+    lenient = {"ensure_min_samples": 0, "ensure_min_features": 0}
+    lenient["force_all_finite" if BEFORE_1_6 else "ensure_all_finite"] = False
     try:
-        array = validation.check_array(
-            X, accept_sparse, ensure_min_samples=0, ensure_min_features=0, **allow_nan
-        )
+        array = validation.check_array(X, accept_sparse, **lenient)
         return np.where(X.mask, np.nan, array) if np.ma.is_masked(X) else array
     except ValueError as error:
         cause = re.split(r"[:\n.]", str(error))[0]

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from dppca_spark.errors import OptionError
+from dppca_spark.ledger.accounts import Ledger
 from dppca_spark.options import Options
 
 SEARCH_MODULES = ("sklearn.model_selection._search", "pyspark.ml.tuning")
@@ -122,13 +123,12 @@ def _is_row_wise(step: Any, options: Options) -> bool:
     name, module = type(step).__name__, type(step).__module__
     if module.startswith("sklearn."):
         return name in ROW_WISE or (name in ROW_WISE_IF and ROW_WISE_IF[name](step))
-    # Where the count is published, a stage that drops rows would show how many were invalid.
-    drops_rows = hasattr(step, "getHandleInvalid") and step.getHandleInvalid() == "skip"
-    return (
-        module == "pyspark.ml.feature"
-        and name in ROW_WISE
-        and not (drops_rows and options.neighbors == "replace")
-    )
+    if module != "pyspark.ml.feature" or name not in ROW_WISE:
+        return False
+    if not hasattr(step, "getHandleInvalid") or step.getHandleInvalid() != "skip":
+        return True
+    # It drops rows, so a count that is published would show how many were invalid.
+    return (options.neighbors or (options.ledger and Ledger(options.ledger).terms().neighbors)) != "replace"
 
 
 def _earlier_steps() -> Iterator[tuple[Any, Any]]:
@@ -162,7 +162,5 @@ def _leaves(steps: list[Any]) -> Iterator[Any]:
 
 def _is(step: Any, *names: str) -> bool:
     """`isinstance`, without importing a library that may be absent."""
-    kinds = type(step).__mro__
-    return any(
-        kind.__name__ in names and kind.__module__.startswith(("sklearn.", "pyspark.")) for kind in kinds
-    )
+    theirs = [kind for kind in type(step).__mro__ if kind.__module__.startswith(("sklearn.", "pyspark."))]
+    return any(kind.__name__ in names for kind in theirs)
