@@ -46,8 +46,8 @@ TEXT
 environment() {
     local folder=$1 python=${PYTHON:-python3}
     shift
-    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
-        echo "This needs Python 3.10 or later. Install it, and name it in PYTHON if it is not python3." >&2
+    if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+        echo "This needs Python 3.11 or later. Install it, and name it in PYTHON if it is not python3." >&2
         exit 1
     fi
     if [ ! -x "$folder/bin/pip" ]; then

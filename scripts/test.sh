@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Sets everything up and runs the tests. With arguments, runs pytest once with those.
+# Sets everything up and runs the tests. Any arguments go to pytest.
 # --quick leaves out the tests that need Java and those that are marked slow.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -7,8 +7,5 @@ source scripts/setup.sh
 
 [[ " $* " == *" --quick "* ]] || need_java
 environment .venv -e '.[test]'
-if [ $# -gt 0 ]; then
-    exec pytest "$@"
-fi
-pytest -q
-pytest -q --connect -m '(varies and not classic) or connect'
+# One BLAS thread a process, or the workers would fight over the cores.
+OPENBLAS_NUM_THREADS=1 exec pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup "$@"

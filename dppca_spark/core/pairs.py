@@ -48,7 +48,7 @@ def pair_sum(passes: Passes, query: PairSum, sign: AnySign, n: float) -> np.ndar
 
     def of_groups(parts: Iterator[Records], _: int) -> Output:
         for keys, rows in _whole(parts):
-            yield {"pairs": _group_sum(rows, (keys[:, 1] // np.uint64(buckets)).astype(np.int64), sign)}
+            yield {"pairs": group_sum(rows, (keys[:, 1] // np.uint64(buckets)).astype(np.int64), sign)}
 
     def of_blocks(parts: Iterator[Records], task: tuple[int, int]) -> Output:
         for keys, rows in _whole(parts):
@@ -102,7 +102,7 @@ def _whole(parts: Iterator[Records]) -> list[Records]:
     return [joined(held)] if held else []
 
 
-def _group_sum(rows: np.ndarray, groups: np.ndarray, sign: AnySign) -> np.ndarray:
+def group_sum(rows: np.ndarray, groups: np.ndarray, sign: AnySign) -> np.ndarray:
     """A pair in a group of m rows has the weight 2 / (m - 1), and a row is in m - 1 pairs."""
     width, counts = rows.shape[1], np.bincount(groups)
     order, starts, total = np.argsort(groups), np.cumsum(counts) - counts, np.zeros((width, width))

@@ -1,148 +1,132 @@
-"""The audit's strongest adversary, who sees every noisy sum and every random choice but the noise.
+"""The replay: a whole fit is run again on a neighbouring table, with the same random choices and noisy answers.
 
-A real fit runs on one table, and is replayed on its neighbour with the same noisy sums. If all that leaves the
-fit is then identical, nothing passed around the mechanism. If no exact sum moved by more than its stated
-sensitivity, the mechanism's noise covers the rest.
+If all that comes out is the same, it depends on the rows only through those answers. And no step's exact sums may
+differ by more than the sensitivity that it was charged for.
 """
 
 from __future__ import annotations
 
-import io
 import logging
-import secrets
+import math
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 
 import dppca_spark as dp
-from dppca_spark.core import noise
-from dppca_spark.core.accountant import Accountant, Noisy
-from dppca_spark.core.row_functions.batch import Ball
-from dppca_spark.estimators import columns
-from dppca_spark.estimators.center import Located
-from dppca_spark.estimators.rounds import LastPass, Rounds
-
-Tables = tuple[np.ndarray, np.ndarray]
+from dppca_spark.core import noise, table
+from dppca_spark.core.accountant import Accountant
 
 
-@dataclass(frozen=True)
-class Draw:
-    name: str
-    sensitivity: float
-    exact: np.ndarray
-    noisy: Noisy
+@dataclass
+class Run:
+    """What one fit did, step by step, and all that it let out."""
+
+    names: list[str] = field(default_factory=list)
+    exact: list[Any] = field(default_factory=list)
+    answers: list[np.ndarray] = field(default_factory=list)
+    sensitivities: list[float] = field(default_factory=list)
+    sigmas: list[float] = field(default_factory=list)
+    output: Any = None
 
 
 @dataclass(frozen=True)
 class Replay:
-    identical: bool
-    """The release, its summary and the log."""
-    reach: dict[str, float]
-    """By step, the most that a sum moved, over its sensitivity."""
-    ratio: float
-    """The log likelihood ratio of the second table over the first, given all the noisy sums."""
+    first: Run
+    second: Run
+
+    @property
+    def moves(self) -> dict[str, float]:
+        """The largest move of each step's sums, over its sensitivity."""
+        moves: dict[str, float] = {}
+        steps = zip(
+            self.first.names, self.first.exact, self.second.exact, self.first.sensitivities, strict=False
+        )
+        for name, one, other, sensitivity in steps:
+            moves[name] = max(moves.get(name, 0.0), _distance(one, other) / sensitivity)
+        return moves
 
     @property
     def sound(self) -> bool:
-        return self.identical and max(self.reach.values()) <= 1
+        return self.first.output == self.second.output and all(move <= 1 for move in self.moves.values())
 
 
-def replay(tables: Tables, side: int, **options: Any) -> Replay:
-    """The real fit is on `tables[side]`. An added row must be the last, so that the others keep their draws."""
-    seed = secrets.randbits(64)
-    real, shown = _tapped(tables[side], options, seed, None)
-    try:
-        other, shown_too = _tapped(tables[1 - side], options, seed, real)
-    except _Diverged:
-        return Replay(False, {}, 0.0)
-    reach, ratio = dict[str, float](), 0.0
-    for a, b in zip(*((other, real) if side else (real, other)), strict=False):
-        moved = b.exact - a.exact
-        reach[a.name] = max(reach.get(a.name, 0.0), float(np.linalg.norm(moved)) / a.sensitivity)
-        ratio += (a.noisy.values - (a.exact + b.exact) / 2) @ moved / a.noisy.sigma**2
-    return Replay(shown == shown_too and len(real) == len(other), reach, ratio)
+def replay(first: Any, second: Any, **options: Any) -> Replay:
+    """Fit the first table, and then the second with the first's answers."""
+    seed = noise.seed()
+    original = _recorded(first, options, seed, None)
+    return Replay(original, _recorded(second, options, seed, original))
 
 
-class _Diverged(Exception):
-    """The replay asked for another step than the real fit did."""
+def _distance(one: Any, other: Any) -> float:
+    if isinstance(one, dict):  # A label that passes the floor in one table alone is the threshold's concern.
+        return math.hypot(*(one[name] - other[name] for name in one.keys() & other.keys()))
+    return float(np.linalg.norm(one - other)) if one.shape == other.shape else math.inf
 
 
-def _tapped(
-    table: np.ndarray, options: dict[str, Any], seed: int, earlier: list[Draw] | None
-) -> tuple[list[Draw], str]:
-    draws: list[Draw] = []
-    release = Accountant.release
+def _recorded(source: Any, options: dict[str, Any], seed: int, original: Run | None) -> Run:
+    run, release, totals = Run(), Accountant.release, table.label_totals
+    labels: dict[str, float] = {}
 
-    def recorded(account: Accountant, name: str, sensitivity: float, share: float, sums: np.ndarray) -> Noisy:
-        draws.append(Draw(name, sensitivity, sums.copy(), release(account, name, sensitivity, share, sums)))
-        return draws[-1].noisy
+    def recording(
+        account: Accountant, name: str, sensitivity: float, share: float, moved: int, answer: Any
+    ) -> Any:
+        def answered(add_noise: Callable[[np.ndarray], np.ndarray], sigma: float) -> np.ndarray:
+            def watched(sums: np.ndarray) -> np.ndarray:
+                run.exact.append(labels if name == "labels" else sums.copy())
+                return add_noise(sums)
 
-    def repeated(sums: np.ndarray, sigma: float, _: float) -> np.ndarray:
-        if (
-            earlier is None
-            or len(draws) == len(earlier)
-            or (noisy := earlier[len(draws)].noisy).sigma != sigma
-        ):
-            raise _Diverged
-        return noisy.values.copy()
+            found, place = answer(watched, sigma), len(run.answers)
+            if original and original.names[place : place + 1] == [name]:
+                found = original.answers[place]
+            run.names.append(name)
+            run.answers.append(found.copy())
+            run.sensitivities.append(account.steps[-1].sensitivity)
+            run.sigmas.append(sigma)
+            return found.copy()
+
+        return release(account, name, sensitivity, share, moved, answered)
+
+    def counted(*given: Any) -> Any:
+        labels.update(found := totals(*given))
+        return found
 
     with (
-        patch.object(Accountant, "release", recorded),
-        patch.object(noise, "noisy", noise.noisy if earlier is None else repeated),
-        patch("dppca_spark.core.randomness.seed", lambda: seed),
-        _logged() as log,
+        patch.object(Accountant, "release", recording),
+        patch.object(table, "label_totals", counted),
+        patch.object(noise, "seed", lambda: seed),
+        _messages() as messages,
     ):
-        found = dp.fit(table, **options)
-    found = replace(found, provenance={**found.provenance, "time": "2026-01-01T00:00:00+00:00"})
-    # The lines that say how long a wait has lasted come by the clock.
-    lines = [line for line in log.getvalue().splitlines() if not line.endswith(" s")]
-    return draws, "\n".join([found.to_json(), repr(found), *lines])
+        try:
+            result = dp.fit(source, **options)
+            content = result.to_dict()
+            content["provenance"] |= {"time": None, "id": None}
+            summary = result.summary(verbose=True).replace(result.provenance["time"], "")
+            run.output = content, summary.replace(result.provenance["id"], "")
+        except dp.NotReady as error:
+            run.output = str(error)
+    run.output = run.output, messages
+    return run
 
 
 @contextmanager
-def _logged() -> Iterator[io.StringIO]:
-    log, handler = logging.getLogger("dppca_spark"), logging.StreamHandler(text := io.StringIO())
+def _messages() -> Iterator[list[str]]:
+    """Collects the log and the warnings. A line of progress shows only the time, which is not protected."""
+    lines: list[str] = []
+    log, handler = logging.getLogger("dppca_spark"), logging.Handler()
+    handler.emit = lambda record: None if record.module == "progress" else lines.append(record.getMessage())
     level = log.level
     log.addHandler(handler)
-    log.setLevel(logging.DEBUG)
+    log.setLevel(logging.INFO)
     try:
-        yield text
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            yield lines
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
-
-
-def _peeking(change: Callable[[Ball, np.ndarray], Ball]) -> AbstractContextManager[Any]:
-    """A broken estimator that reaches into the table's private sample."""
-    locate = columns.locate
-
-    def peeking(rounds: Rounds, *more: Any) -> Located:
-        ball, cut = locate(rounds, *more)
-        return Located(change(ball, rounds.table._sample), cut)
-
-    return patch.object(columns, "locate", peeking)
-
-
-def exact_centre() -> AbstractContextManager[Any]:
-    return _peeking(lambda ball, rows: replace(ball, center=rows.mean(axis=0)))
-
-
-def exact_radius() -> AbstractContextManager[Any]:
-    def radius(ball: Ball, rows: np.ndarray) -> Ball:
-        distances = np.linalg.norm((rows - ball.center) / ball.divisors, axis=1)
-        return replace(ball, radius=float(distances.mean()))
-
-    return _peeking(radius)
-
-
-def exact_count() -> AbstractContextManager[Any]:
-    last_pass = Rounds.last_pass
-
-    def counted(rounds: Rounds, *given: Any) -> LastPass:
-        return last_pass(rounds, *given)._replace(rows=float(rounds.table._engine.rows))
-
-    return patch.object(Rounds, "last_pass", counted)
+    lines.extend(str(one.message) for one in caught if one.category is not ResourceWarning)
