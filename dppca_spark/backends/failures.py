@@ -1,4 +1,4 @@
-"""Failures of Spark and of the process, in our own words. Spark's messages quote cells, so only a cause is passed on."""
+"""Failures of Spark and of the process, in our own words. Spark's messages quote cells, so they are not shown."""
 
 from __future__ import annotations
 

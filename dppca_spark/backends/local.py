@@ -22,13 +22,12 @@ import pyarrow as pa
 from threadpoolctl import ThreadpoolController
 
 from dppca_spark.core import noise
-from dppca_spark.core.fold import Output, Packet, Shuffle, Totals, add
+from dppca_spark.core.fold import Output, Packet, Scan, Shuffle, Totals, add
 from dppca_spark.errors import RunError
 
 T = TypeVar("T")
 Batches = Iterator[pa.RecordBatch]
 Piece = Callable[[Sequence[str]], Batches]
-Scan = Callable[[Batches, int], Output]
 
 HELD_BYTES = 256 << 20
 """A shuffle stays in memory up to this size. A larger one goes to a temporary file."""

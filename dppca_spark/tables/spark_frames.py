@@ -1,0 +1,395 @@
+"""A Spark DataFrame as Arrow batches, for a fit and for lazy scoring. Columns go by position, so any name works."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, Window, types
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
+from pyspark.sql.types import StructField
+
+from dppca_spark.backends.executors import map_arrow
+from dppca_spark.backends.failures import guarded
+from dppca_spark.backends.session import current, silence_query_logs
+from dppca_spark.backends.spark import SparkBackend
+from dppca_spark.errors import InputError
+from dppca_spark.tables.cells import BATCH_CELLS, VECTOR_FIELDS, Batches, Stream, stored_type
+from dppca_spark.tables.keys import SPACES
+from dppca_spark.tables.layout import WIDEST, Selection
+from dppca_spark.tables.partition import key_of, require_column, selected
+from dppca_spark.tables.spark_filters import filtered, near_partition, watch
+
+_NO_ARROW_TYPE = pa.binary(0)
+"""Stands for a type that Spark cannot hand to Python."""
+_PACKED = (types.DoubleType, types.FloatType, types.LongType, types.IntegerType)
+"""Columns of one of these types cross to Python a third faster as one array."""
+_SHORT_BYTES = 3 << 19
+"""Shorter batches are joined, since each has a fixed cost."""
+_TASK_CELLS = 2**24
+"""A DataFrame's partitions are merged down to about this size, unless that would leave cores idle."""
+_ROW_CELLS = 1024
+"""On Spark 3.5, a row takes one of a batch's 10,000 places for each so many cells in its arrays."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    """An opened DataFrame. It has the attributes of a `Stream` from which a layout is chosen."""
+
+    frame: DataFrame
+    selection: Selection
+    check_unchanged: Callable[[], None] | None = None
+    """None if nothing watches the frame's files yet."""
+    indexes: Collection[str] = ()
+    unnamed: Collection[str] = ()
+
+    @cached_property
+    def fields(self) -> list[StructField]:
+        return list(guarded(lambda: self.frame.schema))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([(field.name, _arrow_type(field.dataType)) for field in self.fields])
+
+    @cached_property
+    def vector_names(self) -> dict[str, list[str]]:
+        """Only numeric entries keep their names. An encoder names its binary ones after labels read off the rows."""
+        names = {}
+        for field in self.fields:
+            declared = (field.metadata or {}).get("ml_attr", {})
+            named = {one.get("idx"): one.get("name") for one in declared.get("attrs", {}).get("numeric", [])}
+            if length := min(declared.get("num_attrs", 0), WIDEST + 1):
+                names[field.name] = [named.get(place) or f"{field.name}[{place}]" for place in range(length)]
+        return names
+
+    def backend(self) -> SparkBackend:
+        return _FrameBackend(self)
+
+    def by_place(self, unit: str | None = None) -> DataFrame:
+        """With the columns c0, c1... IDs that their collation holds equal get one spelling, as Python sees bytes."""
+        frame = self.frame.toDF(*(f"c{place}" for place in range(len(self.fields))))
+        for place, field in enumerate(self.fields):
+            collation = getattr(field.dataType, "collation", "UTF8_BINARY")
+            if field.name == unit and collation != "UTF8_BINARY":
+                text = F.btrim(F.col(f"c{place}").cast("binary").cast("string"), F.lit(SPACES))
+                frame = frame.withColumn(
+                    f"c{place}", F.min(text).over(Window.partitionBy(F.collate(text, collation)))
+                )
+        return frame
+
+    def places(self, names: Sequence[str]) -> list[int]:
+        known = {field.name: place for place, field in enumerate(self.fields)}
+        return [known[name] for name in names]
+
+
+def of_frame(frame: DataFrame, where: str | None, selection: Selection, **more: Any) -> Frame:
+    """The rows that pass `where` and lie in the selection's partition."""
+    silence_query_logs()
+    if guarded(lambda: frame.isStreaming):
+        raise InputError("A streaming DataFrame has no fixed rows. Read it as a batch, with spark.read.")
+    kept = guarded(lambda: filtered(frame, where)) if where else frame
+    column, key = selection.partition_by, selection.partition
+    if column is None or key is None:
+        return Frame(kept, selection, **more)
+    require_column(column, frame.columns)
+    selected(pa.nulls(0, _arrow_type(frame.schema[column].dataType)), key, column)
+    return Frame(guarded(lambda: near_partition(kept, column, key_of(key))), selection, **more)
+
+
+class _FrameBackend(SparkBackend):
+    """The JVM reads, counts and samples the rows, and hands over only the columns that are asked for."""
+
+    def __init__(self, table: Frame) -> None:
+        super().__init__(table.frame.sparkSession, None, table.check_unchanged or watch(table.frame))
+        self._table, column = table, table.selection.partition_by
+        in_text = table.selection.partition is not None and table.schema.field(column).type == pa.string()
+        self._partition_by = column if in_text else None
+
+    @cached_property
+    def _rows(self) -> int:
+        return guarded(self._table.frame.count)
+
+    def count(self) -> int:
+        return super().count() if self._partition_by else self._rows
+
+    def _input(
+        self, columns: Sequence[str], rate: float, seed: int
+    ) -> tuple[Any, Callable[..., Batches], int]:
+        table, column, key = self._table, self._partition_by, self._table.selection.partition or ""
+        names, unit = list(dict.fromkeys([*columns, *filter(None, [column])])), table.selection.unit
+        frame = table.by_place(unit if unit in names else None)
+        frame = frame if rate >= 1 else frame.sample(float(rate), seed % 2**63)
+        frame, unpack = _packed(frame, table.places(names), names)
+        width = sum(len(table.vector_names.get(name, "1")) for name in names)
+        tasks = self.cores * max(2, math.ceil(self._rows * width / (_TASK_CELLS * self.cores)))
+
+        def read(batches: Batches) -> Batches:
+            for batch in _evened(unpack(batches)):
+                yield batch.filter(selected(batch.column(column), key, column)) if column else batch
+
+        return frame.coalesce(tasks), read, tasks
+
+
+def _packed(frame: DataFrame, places: Sequence[int], names: Sequence[str]) -> tuple[DataFrame, Any]:
+    """These columns in the form that crosses to Python fastest, and the function that gives them back by name."""
+    fields, groups = list(frame.schema), defaultdict(list)
+    for place, name in zip(places, names, strict=True):
+        kind = fields[place].dataType
+        groups[kind.typeName() if isinstance(kind, _PACKED) else place].append((f"c{place}", name))
+    frame, unpadded = _padded(frame.select(*(f"c{place}" for place in places)))
+    members = [[name for _, name in group] for group in groups.values()]
+    lists = [", ".join(alias for alias, _ in group) for group in groups.values()]
+    columns = [f"array({one}) as a{place}" if "," in one else one for place, one in enumerate(lists)]
+
+    def unpack(batches: Batches) -> Batches:
+        for batch in unpadded(batches):
+            arrays: dict[str, pa.Array] = {}
+            for group, column in zip(members, batch.columns, strict=False):
+                arrays.update(zip(group, _unpacked(column, len(group)), strict=True))
+            yield pa.RecordBatch.from_pydict(arrays or {"": pa.nulls(batch.num_rows)})
+
+    return frame.selectExpr(*columns, *frame.columns[len(places) :] or ["true"][len(columns) :]), unpack
+
+
+def _unpacked(column: pa.Array, width: int) -> list[pa.Array]:
+    if width == 1:
+        return [column]
+    cells = column.flatten()
+    values = (cells.fill_null(0) if cells.null_count else cells).to_numpy().reshape(-1, width).T.copy()
+    if not cells.null_count:
+        return [pa.array(one) for one in values]
+    nulls = cells.is_null().to_numpy(zero_copy_only=False).reshape(-1, width).T.copy()
+    return [pa.array(one, mask=mask) for one, mask in zip(values, nulls, strict=True)]
+
+
+def _padded(frame: DataFrame) -> tuple[DataFrame, Callable[[Batches], Batches]]:
+    """Spark 3.5 limits a batch by its rows alone. So empty rows follow a long one, and the function drops them."""
+    lengths = {
+        field.name: F.size(F.unwrap_udt(field.name)["values"] if _is_vector(field.dataType) else field.name)
+        for field in frame.schema
+        if isinstance(field.dataType, types.ArrayType) or _is_vector(field.dataType)
+    }
+    if not lengths or not frame.sparkSession.version.startswith("3."):
+        return frame, iter
+    fillers = (F.greatest(sum(lengths.values(), F.lit(0)), F.lit(0)) / _ROW_CELLS).cast("int")
+    padded, real = frame.withColumn("filler", F.explode(F.sequence(F.lit(0), fillers))), F.col("filler") == 0
+    columns = [F.when(real, F.col(name)).alias(name) if name in lengths else name for name in frame.columns]
+
+    def unpadded(batches: Batches) -> Batches:
+        for batch in batches:
+            kept, without = batch.column("real"), batch.select(range(batch.num_columns - 1))
+            yield without.filter(kept) if kept.false_count else without
+
+    return padded.select(*columns, real.alias("real")), unpadded
+
+
+def _evened(batches: Batches) -> Batches:
+    """The same records in the same order, in batches that are neither tiny nor larger than our own readers'."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in chain(batches, [None]):
+        if batch is not None:
+            held.append(batch)
+            size += batch.get_total_buffer_size()
+        if held and (batch is None or size >= _SHORT_BYTES):
+            table = pa.Table.from_batches(held).combine_chunks()
+            yield from table.to_batches(max(1, len(table) * 8 * BATCH_CELLS // (size + 1)))
+            held, size = [], 0
+
+
+def of_stream(stream: Stream, where: str | None, selection: Selection, columns: Sequence[str]) -> Frame:
+    """These columns of files, or of a table in memory, as a DataFrame that holds what the local engine would read."""
+    names, pieces = list(columns), [] if stream.in_memory else stream.pieces
+    # Only a case-sensitive session can filter or save two columns that differ only by case.
+    spark = current(case_sensitive=len({name.lower() for name in names}) < len(names))
+    fields = [_spark_field(stream.schema, name) for name in names]
+    kinds = [_arrow_type(field.dataType) for field in fields]
+
+    def read(tasks: Batches) -> Iterator[list[pa.Array]]:
+        for task in (task for batch in tasks for task in batch.column(0).to_pylist()):
+            for batch in pieces[task](names) if pieces else pa.ipc.open_stream(task):
+                yield [_cast(batch.column(name), kind) for name, kind in zip(names, kinds, strict=True)]
+
+    if stream.in_memory:  # The batches travel as bytes, so that no type is inferred on the way.
+        parts = [batch.select(names) for batch in stream.batches(names)]
+        tasks = spark.createDataFrame([(_serialized(part),) for part in parts], "data binary")
+    else:
+        tasks = spark.range(0, len(pieces), 1, max(1, min(len(pieces), max(8, stream.size >> 25))))
+    return of_frame(
+        mapped(tasks, read, fields),
+        where,
+        replace(selection, partition=None),
+        check_unchanged=stream.check_unchanged,
+        indexes=stream.indexes,
+        unnamed=stream.unnamed,
+    )
+
+
+def _serialized(batch: pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write(batch)
+    return bytes(sink.getvalue())
+
+
+def _spark_field(schema: pa.Schema, name: str) -> StructField:
+    """A file that Spark wrote says which columns are ML vectors, and which times have a zone."""
+    kind = schema.field(name).type
+    written = json.loads((schema.metadata or {}).get(b"org.apache.spark.sql.parquet.row.metadata", "{}"))
+    for field in written.get("fields", ()) if pa.types.is_struct(kind) or pa.types.is_timestamp(kind) else ():
+        if field["name"] == name:
+            return StructField.fromJson(field | {"metadata": {}})
+    try:
+        return StructField(name, from_arrow_type(_held_as(kind), prefer_timestamp_ntz=True))
+    except TypeError:
+        raise InputError(f'Spark cannot hold column "{name}" ({kind}). Use `engine="local"`.') from None
+
+
+def _held_as(kind: pa.DataType) -> pa.DataType:
+    """The nearest type that every Spark holds. pandas, for one, writes times in nanoseconds."""
+    kind = stored_type(getattr(kind, "storage_type", kind))
+    if pa.types.is_map(kind):
+        return pa.map_(_held_as(kind.key_type), _held_as(kind.item_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(_held_as(field.type)) for field in kind])
+    if hasattr(kind, "value_field"):
+        return pa.list_(_held_as(kind.value_type))
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", kind.tz and "UTC")
+    if pa.types.is_decimal(kind):
+        return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.float64()
+    if pa.types.is_unsigned_integer(kind):
+        return pa.int64() if kind.bit_width < 64 else pa.decimal128(20)
+    if pa.types.is_time(kind) or pa.types.is_null(kind):
+        return pa.string()
+    if "binary" in str(kind):
+        return pa.binary()
+    return {"halffloat": pa.float32(), "date64[ms]": pa.date32()}.get(str(kind), kind)
+
+
+def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    cells = getattr(cells, "storage", cells)
+    try:
+        return cells.cast(kind, safe=False)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):  # Older pyarrow cannot cast all nested types.
+        return pa.array(cells.to_pylist(), kind)
+
+
+def with_columns(
+    frame: Frame,
+    reads: Sequence[str],
+    names: Sequence[str],
+    score: Callable[[pa.RecordBatch], np.ndarray],
+    replacing: bool = False,
+    as_vector: int = 0,
+) -> DataFrame:
+    """The frame with the columns that `score` gives, or with one column of ML vectors of the length `as_vector`.
+
+    With `replacing`, they take the place of the columns that are read and of those that have their names.
+    """
+    dropped = {name.lower() for name in (*reads, *names)} if replacing else set()
+    kept = [place for place, field in enumerate(frame.fields) if field.name.lower() not in dropped]
+    added = [StructField(name, types.DoubleType()) for name in names]
+    if as_vector:
+        added = [StructField(names[0], _vector_type(), metadata={"ml_attr": {"num_attrs": as_vector}})]
+    places, fields = frame.places(reads), [*(frame.fields[place] for place in kept), *added]
+    padded, unpadded = guarded(lambda: _padded(frame.by_place()))
+
+    def scored(batches: Batches) -> Batches:
+        for batch in _evened(unpadded(batches)):
+            scores = score(pa.record_batch([batch.column(place) for place in places], list(reads)))
+            new = [_vectors(scores)] if as_vector else [pa.array(one, mask=np.isnan(one)) for one in scores.T]
+            yield [*(batch.column(place) for place in kept), *new]
+
+    return mapped(padded, scored, fields)
+
+
+def by_unit(
+    frame: Frame,
+    reads: Sequence[str],
+    unit: str,
+    names: Sequence[str],
+    ids: Callable[[pa.RecordBatch], np.ndarray],
+    score_units: Callable[[Batches], Batches],
+) -> DataFrame:
+    """A row for each unit of a table in long form. `score_units` gets each unit's records one after another."""
+    places = frame.places(reads)
+    fields = [frame.fields[place] for place in places]
+    words = [StructField(name, types.LongType()) for name in ("first", "second")]
+
+    def named(batches: Batches) -> Batches:
+        return _evened(pa.record_batch(batch.columns[: len(reads)], list(reads)) for batch in batches)
+
+    def keyed(batches: Batches) -> Any:
+        return ([*batch.columns, *map(pa.array, ids(batch).view(np.int64).T)] for batch in named(batches))
+
+    records = mapped(
+        frame.by_place(unit).select(*(f"c{place}" for place in places)), keyed, [*fields, *words]
+    )
+    aliases = [f"c{place}" for place in range(len(reads) + 2)]
+    records = records.toDF(*aliases).repartition(*aliases[-2:]).sortWithinPartitions(*aliases[-2:])
+    result = [
+        fields[list(reads).index(unit)],
+        *(StructField(name, types.DoubleType()) for name in names),
+    ]
+    return mapped(records, lambda batches: (batch.columns for batch in score_units(named(batches))), result)
+
+
+def mapped(frame: DataFrame, function: Callable[[Batches], Any], fields: Sequence[Any]) -> DataFrame:
+    """The frame of these `fields` that `function` makes, a list of arrays at a time. Names can break mapInArrow."""
+    aliases = [f"c{place}" for place in range(len(fields))]
+    schema = [StructField(c, f.dataType, True, f.metadata) for c, f in zip(aliases, fields, strict=True)]
+
+    def task(batches: Batches) -> Batches:
+        return (pa.record_batch(list(arrays), aliases) for arrays in function(batches))
+
+    for field in fields:
+        if _arrow_type(field.dataType) == _NO_ARROW_TYPE:
+            raise InputError(
+                f'Spark cannot pass column "{field.name}", of type {field.dataType.simpleString()}, through Arrow. '
+                "Cast it to a string or drop it first."
+            )
+    return guarded(lambda: map_arrow(frame, task, types.StructType(schema)).toDF(*(f.name for f in fields)))
+
+
+def _vectors(scores: np.ndarray) -> pa.Array:
+    """Dense ML vectors as Spark stores them."""
+    count, length = scores.shape
+    parts = [
+        pa.array(np.ones(count, np.int8)),
+        pa.nulls(count, pa.int32()),
+        pa.nulls(count, pa.list_(pa.int32())),
+        pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * length, scores.ravel()),
+    ]
+    fields = [
+        pa.field(name, part.type, name != "type") for name, part in zip(VECTOR_FIELDS, parts, strict=True)
+    ]
+    return pa.StructArray.from_arrays(parts, fields=fields, mask=pa.array(np.isnan(scores[:, 0])))
+
+
+def _vector_type() -> Any:
+    from pyspark.ml.linalg import VectorUDT
+
+    return VectorUDT()
+
+
+def _is_vector(kind: types.DataType) -> bool:
+    return isinstance(kind, types.UserDefinedType) and getattr(kind.sqlType(), "names", 0) == VECTOR_FIELDS
+
+
+def _arrow_type(kind: types.DataType) -> pa.DataType:
+    zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_type).parameters else {}
+    try:
+        return to_arrow_type(kind, **zone)  # type: ignore[arg-type]
+    except TypeError:
+        return _NO_ARROW_TYPE
