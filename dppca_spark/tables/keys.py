@@ -57,7 +57,7 @@ def person_keys(column: pa.Array, name: str) -> np.ndarray:
     if "binary" in str(column.type):
         return _hashed(column)
     text = pc.utf8_trim(_as_text(column, name), SPACES)
-    special = _matches(text, _NOT_PLAIN)
+    special = matches(text, _NOT_PLAIN)
     if not special.any():
         return _hashed(text)
     keys = np.empty((len(text), 2), np.uint64)
@@ -65,6 +65,18 @@ def person_keys(column: pa.Array, name: str) -> np.ndarray:
     values, places = distinct(text.filter(special), name)
     keys[special] = _respelled_keys(values, name)[places]
     return keys
+
+
+def two_people(ids: pa.Array, name: str) -> set[tuple[int, ...]]:
+    """The keys of up to two different people among these IDs. A missing ID is nobody's."""
+    values = distinct(ids, name)[0]
+    values = values.filter(
+        matches(values, r"[^\s\pZ]")
+        if type_name(values.type) == "text"
+        else pc.invert(pc.is_null(values, nan_is_null=True))
+    )
+    found = person_keys(values, name)
+    return set(map(tuple, [*found[:1].tolist(), *found[(found != found[:1]).any(axis=1)][:1].tolist()]))
 
 
 def require_exact(ids: np.ndarray, name: str) -> None:
@@ -75,16 +87,16 @@ def require_exact(ids: np.ndarray, name: str) -> None:
 
 def _respelled_keys(text: pa.Array, name: str) -> np.ndarray:
     """The keys of text that may be a number or a UUID, each of which has many spellings."""
-    if _matches(text, r"^\z").any():
+    if matches(text, r"^\z").any():
         raise _no_id(name)
-    if _matches(text, _ROUNDED).any():
+    if matches(text, _ROUNDED).any():
         raise _rounded(name)
-    odd = _matches(text, _NUMBER) & ~_matches(text, _WHOLE)
+    odd = matches(text, _NUMBER) & ~matches(text, _WHOLE)
     spelled = pa.array(map(_number_text, text.filter(odd).to_pylist()), text.type)
     text = pc.replace_with_mask(text, odd, spelled)
     keys, whole = (
-        _hashed(pc.if_else(_matches(text, _UUID), pc.ascii_lower(text), text)),
-        _matches(text, _WHOLE),
+        _hashed(pc.if_else(matches(text, _UUID), pc.ascii_lower(text), text)),
+        matches(text, _WHOLE),
     )
     if whole.any():
         # A decimal is stored as a 128-bit integer, low word first, which is what an integer column's key is.
@@ -200,7 +212,7 @@ def canonical(cells: pa.Array, name: str) -> pa.Array:
 def _tidied(text: pa.Array) -> pa.Array:
     """Without padding, with true and false in lower case, and with 1.0 as 1, as pandas writes it beside nulls."""
     text = pc.utf8_trim(text, SPACES)
-    odd = _matches(text, r"^((?i:true|false)|-?\d+\.0+)\z")
+    odd = matches(text, r"^((?i:true|false)|-?\d+\.0+)\z")
     respelled = pc.replace_substring_regex(pc.utf8_lower(text.filter(odd)), r"\.0+\z", "")
     return pc.if_else(pc.equal(text, ""), None, pc.replace_with_mask(text, odd, respelled))
 
@@ -241,5 +253,5 @@ def _as_text(cells: pa.Array, name: str) -> pa.Array:
     return text
 
 
-def _matches(text: pa.Array, pattern: str) -> np.ndarray:
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)

@@ -54,7 +54,7 @@ class Selection:
     chooses: bool = False
     """The fit chooses its columns, however few the table has."""
     bars_choice: str | None = None
-    """The option that keeps the fit from choosing columns, if any."""
+    """Why the fit could not choose columns, and the way out. None if it can."""
 
     @classmethod
     def of(
@@ -87,7 +87,7 @@ class Selection:
             private=options.private,
             private_count=private_count,
             chooses=options.max_columns is not None,
-            bars_choice=_bars_choice(options),
+            bars_choice=options.bars_choice,
         )
 
     @property
@@ -130,8 +130,8 @@ class Layout:
     types: Mapping[str, str] = field(default_factory=dict)
     unused: Sequence[int] | None = None
     """For a matrix that travels as the one array `PACKED`: the places of its other columns."""
-    places: Sequence[int] | None = None
-    """For scoring a wide table: where the release's columns stand in it."""
+    choice: Mapping[str, Any] | None = None
+    """For scoring: the release's `column_choice`, which says where its columns stand in the wide table."""
     chosen: Sequence[str] = ()
     """The names of those columns."""
 
@@ -146,12 +146,10 @@ class Layout:
             item, value = form["item_column"], form["value_column"]
             read = replace(read, unit=form["unit_column"], item_column=item, value_column=value)
             read = replace(read, per_unit="any" if value is None else "sum", chooses=bool(choice))
-            return cls({item: None}, read, places=choice and choice["places"], chosen=columns)
+            return cls({item: None}, read, choice=choice, chosen=columns)
         if choice:
             read = replace(read, chooses=True)
-            return cls(
-                choice["sources"], read, unused=choice["unused"], places=choice["places"], chosen=columns
-            )
+            return cls(choice["sources"], read, choice=choice, chosen=columns)
         lengths, names = facts.get("array_lengths") or {}, facts.get("array_names") or {}
         if not all(0 < length <= len(columns) for length in lengths.values()):
             raise ValueError("an array's length does not fit the columns")
@@ -445,8 +443,8 @@ def require_width(width: int, selection: Selection) -> None:
     if selection.bars_choice and (width > MAX_WIDTH or selection.chooses):
         raise InputError(
             f"The table has {width:,} columns. Above {MAX_WIDTH:,}, or with `max_columns`, a fit chooses some "
-            f"privately, which it cannot do with {selection.bars_choice}. Drop that, or name at most {MAX_WIDTH:,} "
-            f"with `{'items' if selection.item_column else 'columns'}`."
+            f"privately, but {selection.bars_choice}, or name at most {MAX_WIDTH:,} with "
+            f"`{'items' if selection.item_column else 'columns'}`."
         )
 
 
@@ -484,15 +482,3 @@ def _labels_in(facts: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
         return {item: tuple(name.removeprefix(f"{item}=") for name in facts["columns"])}
     listed = (facts.get("column_choice") or facts).get("categories") or {}
     return {name: tuple(labels) for name, labels in listed.items()}
-
-
-def _bars_choice(options: Any) -> str | None:
-    if not options.private:
-        return "`method`"
-    if options.estimator != "classical":
-        return f'`estimator="{options.estimator}"`'
-    if options.privacy_unit and options.per_unit == "rows" and not options.item_column:
-        return '`per_unit="rows"`, the default. A wide table needs `per_unit="mean"`'
-    return next(
-        (f"`{n}`" for n in ("standardize", "scale", "group_by", "shares") if getattr(options, n)), None
-    )

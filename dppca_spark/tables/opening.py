@@ -1,0 +1,266 @@
+"""From whatever a user passes to a backend and a layout: the choice of the reader and of the engine."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from dppca_spark.backends.local import LocalBackend
+from dppca_spark.core.fold import Backend, Output, Packet, Shuffle
+from dppca_spark.errors import InputError, OptionError
+from dppca_spark.files import canonical, locate, masked, refusing
+from dppca_spark.tables import cells, csv, keys, memory, parquet, survey
+from dppca_spark.tables.cells import Stream
+from dppca_spark.tables.layout import Layout, Selection, choose_layout, mentions
+from dppca_spark.tables.listing import Listing, Source, format_of_log, is_input, list_files, named_csv
+from dppca_spark.tables.listing import named_version as named_version
+from dppca_spark.tables.partition import in_partition
+
+SMALL_BYTES = 256 << 20
+"""Local files up to this size are read in this process sooner than a JVM starts and reads them."""
+TEXT_OPTIONS = ("delimiter", "encoding", "decimal", "skip_rows", "names", "escape")
+_PLATFORMS = {
+    "SPARK_REMOTE",
+    "DATABRICKS_RUNTIME_VERSION",
+    "PYSPARK_GATEWAY_PORT",
+    "MASTER",
+    "SPARK_CONF_DIR",
+}
+"""Environment variables which show that Spark has been set up for this job."""
+_SPARK_TAKES = {"csv": TEXT_OPTIONS[:3], "json": TEXT_OPTIONS[1:3], "xml": TEXT_OPTIONS[1:3]}
+_VOTING_BUCKETS = 16
+
+
+class Table(NamedTuple):
+    backend: Backend
+    layout: Layout
+
+
+def open_table(source: Any, reading: Any, selection: Selection, engine: str | None) -> Table:
+    """The table for a fit. Only text files, and arrays of an undeclared length, are read here."""
+    plain = (
+        is_input(source) or reading.where or any(getattr(reading, name) is not None for name in TEXT_OPTIONS)
+    )
+    matrix = None if plain else memory.packed(source, selection)
+    table, on_spark = open_rows(matrix[0] if matrix else source, reading, selection, engine, for_fit=True)
+    if isinstance(table, Stream) and on_spark and (reading.where or table.in_memory):
+        names = table.schema.names
+        used = {*selection.candidates(names, table.indexes), *selection.roles}
+        needed = [name for name in names if matrix or name in used or mentions(reading.where, name)]
+        backend = spark().of_stream(table, reading.where, selection, needed).backend()
+    else:
+        backend = _backend(table, on_spark) if isinstance(table, Stream) else table.backend()
+    votes = partial(_lengths, backend, selection.unit)
+    return Table(backend, matrix[1] if matrix else choose_layout(table, selection, votes))
+
+
+def open_rows(
+    source: Any, reading: Any, selection: Selection, engine: str | None, for_fit: bool = False
+) -> tuple[Any, bool]:
+    """The selection's partition with all its columns, and whether it is to be read on Spark.
+
+    It is a Stream, to which `where` is still to be applied, or a Frame of Spark's.
+    """
+    if engine not in (None, "spark", "local"):
+        raise OptionError(f"`engine` must be spark or local, not {engine!r}.")
+    if not is_input(source):
+        _refuse_given(reading, ("format", *TEXT_OPTIONS), "a table that is already open")
+        is_frame = memory.table_kind(source) == "spark"
+        need = "A Spark DataFrame" if is_frame else reading.where and "`where`"
+        on_spark = _on_spark(engine or ("spark" if need else "local"), need)
+        if is_frame:
+            return spark().of_frame(source, reading.where, selection), True
+        stream = source if isinstance(source, Stream) else memory.as_stream(source, selection, reading.where)
+        return in_partition(stream, selection), on_spark
+    if engine != "local" and "PYSPARK_GATEWAY_PORT" in os.environ:
+        spark().start()  # YARN gives a driver 100 s to start Spark, and a store can take longer to list.
+    place = _with_format(Source.of(source, reading.format))
+    need = _needs_sparks_reader(place, reading)
+    # A format that is named asks for Spark's reader, which splits CSV. Ours is the better for local Parquet.
+    asked = place.format and (place.format, place.scheme) != ("parquet", "file")
+    if (need or asked) and _on_spark(engine, need):
+        unused = [name for name in TEXT_OPTIONS if name not in _SPARK_TAKES.get(place.format or "", ())]
+        unused += ["format"] * (place.kind == "table" and place.format not in ("delta", "iceberg"))
+        _refuse_given(reading, unused, f"Spark's reader of {place}")
+        return spark().load(place, reading, selection), True
+    return _open_files(place, reading, selection, engine, for_fit)
+
+
+def describe_input(source: Any, reading: Any) -> str:
+    """What a ledger records to tell one input from another. It holds no cell, and no password."""
+    if is_input(source):
+        place = Source.of(source, reading.format)
+        if place.kind == "jdbc":
+            table = {key.lower(): text for key, text in (reading.reader_options or {}).items()}.get(
+                "dbtable", ""
+            )
+            return (
+                f"{re.split('[?;]', re.sub(r'(?<=[:/])[^:/]+[:/][^@]*@', '', place.name))[0]} {table}".strip()
+            )
+        return (
+            canonical(place.name).rstrip("/") if place.kind == "path" else str(place).replace("`", "").lower()
+        )
+    kind = memory.table_kind(source)
+    if kind == "array":
+        return f"an array of {memory.as_matrix(source).shape[1]} columns"
+    declared = getattr(getattr(source, "schema", None), "names", []) if kind != "pandas" else []
+    names = (
+        memory.column_names(source) if kind == "pandas" else declared() if callable(declared) else declared
+    )
+    return f"a table with the columns {json.dumps(sorted(names))}"
+
+
+def spark() -> Any:
+    """All that needs pyspark, which is slow to import and need not be installed."""
+    from dppca_spark.tables import spark
+
+    return spark
+
+
+def has_spark() -> bool:
+    return importlib.util.find_spec("pyspark") is not None
+
+
+def _open_files(
+    place: Source, reading: Any, selection: Selection, engine: str | None, for_fit: bool
+) -> tuple[Stream, bool]:
+    on_spark = _on_spark(engine, reading.where and "`where`")
+    listing, column = list_files(place.name), selection.partition_by
+    if not listing.files:
+        # A folder to which no row was written. Refusing it would tell a private count.
+        if not (selection.private_count and selection.columns is not None):
+            raise InputError(f"The input {place} holds no data files.")
+        kinds = {name: pa.string() if name in selection.roles else pa.float64() for name in selection.named}
+        return Stream(pa.schema(kinds), [], 0), False
+    if column and selection.partition is not None:
+        listing = listing.only(column, selection.partition)
+    size = sum(file.size for file in listing.files)
+    if on_spark and engine is None and not reading.where:
+        # The files' size would tell of a private count, so then it plays no part.
+        small = selection.private_count or selection.per_unit == "rows" or size <= SMALL_BYTES
+        on_spark = _spark_is_set_up() or place.scheme != "file" or not small
+    if _is_text(listing):
+        text, delimiter = csv.open_csv(listing, reading, selection)
+        backend, names = _backend(replace(text, size=size), on_spark), text.schema.names
+        types = survey.survey(
+            backend, names, listing.keys, selection, reading.where, reading.decimal, delimiter
+        )
+        table = csv.converted(text, types)
+    else:
+        _refuse_given(reading, TEXT_OPTIONS, "Parquet or Feather")
+        table = parquet.open_parquet(listing, selection, reading.where, for_fit and not reading.where)
+    return in_partition(
+        replace(table, size=size, check_unchanged=listing.check_unchanged), selection
+    ), on_spark
+
+
+class _WatchedBackend(LocalBackend):
+    """Files on this process's threads. A pass counts only if they are still the files that were listed."""
+
+    def __init__(self, table: Stream) -> None:
+        super().__init__(table.pieces, table.count)
+        self._check_unchanged = table.check_unchanged
+
+    def fold(self, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return super().fold(*arguments, **keywords)
+        finally:
+            self._check_unchanged()
+
+
+def _backend(table: Stream, on_spark: bool) -> Any:
+    return spark().files_backend(table) if on_spark else _WatchedBackend(table)
+
+
+def _is_text(listing: Listing) -> bool:
+    """By the files' names, or else by the first one's opening bytes."""
+    files = listing.files or listing.others
+    if any(re.search(r"(?i)\.(parquet|parq|pq|feather|arrow)$", file.path) for file in files):
+        for file in (file for file in files if named_csv(file.path)):
+            folder = masked(os.path.dirname(file.path))
+            raise InputError(
+                f"{folder} holds both CSV and Parquet files. Pick one kind with a glob like *.csv."
+            )
+        return False
+    with refusing("read", str(files[0])), listing.filesystem.open_input_stream(files[0].path, None) as stream:
+        return not re.match(rb"PAR[1E][\x00-\x1f]|ARROW1\0", stream.read(8))
+
+
+def _with_format(source: Source) -> Source:
+    """A Delta table's folder needs no format, nor does a CSV file that only Spark can open."""
+    if source.format or source.kind != "path":
+        return source
+    if not source.openable:
+        return replace(source, format="csv") if named_csv(source.name) else source
+    filesystem, path = locate(source.name)
+    return replace(source, format=format_of_log(filesystem, f"{path}/_delta_log"))
+
+
+def _needs_sparks_reader(source: Source, reading: Any) -> str | None:
+    if source.format not in (None, "csv", "parquet"):
+        return f'An input with `format="{source.format}"`'
+    if reading.schema or reading.reader_options:
+        return "`schema`" if reading.schema else "`reader_options`"
+    return source.denial and f"{source.denial} So it"
+
+
+def _on_spark(engine: str | None, need: str | None) -> bool:
+    """Whether Spark may run it, given what `need`s Spark. Refuses what cannot be done."""
+    if need and engine == "local":
+        raise OptionError(f'{need} needs Spark. Use `engine="spark"`.')
+    if (need or engine == "spark") and not has_spark():
+        raise OptionError(f"{need or 'The Spark engine'} needs pyspark. Install the spark extra.")
+    return engine != "local" and has_spark()
+
+
+def _spark_is_set_up() -> bool:
+    sql = sys.modules.get("pyspark.sql")
+    master = os.environ.keys() & _PLATFORMS or "--master" in os.environ.get("PYSPARK_SUBMIT_ARGS", "")
+    defaults = os.path.join(os.environ.get("SPARK_HOME", os.devnull), "conf", "spark-defaults.conf")
+    return bool(master or os.path.exists(defaults) or (sql and sql.SparkSession.getActiveSession()))
+
+
+def _refuse_given(reading: Any, names: Any, reader: str) -> None:
+    for name in (name for name in names if getattr(reading, name) is not None):
+        raise OptionError(f"`{name}` does not apply to {reader}. Leave it out.")
+
+
+def _lengths(backend: Backend, unit: str | None, name: str) -> Counter[int]:
+    """The votes on an array column's length. A row has one, and a person one for each length that they have."""
+
+    def votes(lengths: np.ndarray) -> dict[str, Any]:
+        return {
+            str(n): count
+            for n, count in zip(*np.unique(lengths[lengths >= 0], return_counts=True), strict=True)
+        }
+
+    def scan(batches: cells.Batches, _: int) -> Output:
+        for batch in batches:
+            lengths = cells.lengths(batch.column(name))
+            if unit is None:
+                yield votes(lengths)
+                continue
+            ballots = np.column_stack([keys.person_keys(batch.column(unit), unit).view(np.int64), lengths])
+            buckets = ballots[:, 0] % _VOTING_BUCKETS
+            yield from (Packet(int(bucket), ballots[buckets == bucket]) for bucket in np.unique(buckets))
+
+    def tally(packets: Iterator[Packet], _: int) -> Output:
+        ballots = pa.table(
+            list(np.concatenate([packet.data for packet in packets]).T), ["low", "high", "length"]
+        )
+        yield votes(ballots.group_by(ballots.column_names).aggregate([])["length"].to_numpy())
+
+    shuffles = [] if unit is None else [Shuffle(_VOTING_BUCKETS, tally)]
+    totals = backend.fold(scan, [name] if unit is None else [name, unit], shuffles)
+    return Counter({int(length): int(count) for length, count in totals.items()})

@@ -1,0 +1,282 @@
+"""Numbers as people write them, and the pass over a table of text that decides which columns hold numbers.
+
+The release shows which columns were used, and a column's reading applies to all rows. So neither may hang on one
+row or person: between any two readings lies a band of counts, wider than one person, in which the table is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from dppca_spark.errors import InputError
+from dppca_spark.tables import keys
+from dppca_spark.tables.cells import Batches
+from dppca_spark.tables.keys import matches
+from dppca_spark.tables.layout import MAX_WIDTH, Selection, mentions
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?", "-", ".")
+STRAY = 10
+"""Up to one cell in this many is "nearly none"."""
+
+_PLAIN = r"(\d+(MARK\d*)?|MARK\d+)([eE][+-]?\d+|%)?"
+_GROUPED = r"([1-9]\d{0,2}((GAP\d{3})+|([ ']\d{3})+)|[1-9]\d?(,\d\d)+,\d{3})(MARK\d*)?%?"
+_NUMBER = {
+    "point": f"^[+-]?({_PLAIN}|{_GROUPED})$".replace("MARK", r"\.").replace("GAP", ","),
+    "comma": f"^[+-]?({_PLAIN}|{_GROUPED})$".replace(",\\d", "GAP\\d")
+    .replace("MARK", ",")
+    .replace("GAP", r"\."),
+}
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}%?$"
+_CODES = (
+    "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|HKD|SGD|INR|KRW|SEK|NOK|DKK|ISK|PLN|CZK|HUF|RON|BGN|RUB|UAH|TRY|BRL|"
+    "MXN|ARS|CLP|COP|ZAR|NGN|KES|EGP|AED|SAR|ILS|THB|IDR|MYR|PHP|VND|TWD|PKR|"
+    r"[Kk]r\.?|zł|Kč|Ft|lei|S?Fr\.|Rs\.?|Rp|RM|TL|руб\.?|р\.|грн\.?|лв\.?"
+)
+# A code stands apart from its digits, since CAD1 or Rs12 may be a name.
+_BEFORE = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|(?:{_CODES}) )"
+_AFTER = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|[円元원]| (?:{_CODES}))"
+_LOOKALIKES = dict(
+    zip("０１２３４５６７８９．，－−–’％\xa0\u2009\u202f", "0123456789.,---'%   ", strict=True)
+)
+_REWRITES = (
+    # Spreadsheets' accounting formats write zero as a dash beside the currency, or else padded just so.
+    (rf"^ - $|^ -   $|^\s*(?:{_BEFORE} *-[ ?]*|-[ ?]*{_AFTER})\s*$|^\s*(?i:false)\s*$", "0"),
+    (r"^\s*(?i:true)\s*$", "1"),
+    (r"""^[\s\x{200e}\x{200f}]*(?:="(.*)"|'?(.*?))\s*$""", r"\1\2"),
+    (rf"^([-+(]?) *{_BEFORE} *| *{_AFTER}([-)]?)$", r"\1\2"),
+    (r"^\( *([\d.,].*?) *\)$|^([\d.,].*?) *-$|^- +([\d.,].*)", r"-\1\2\3"),
+    (" %$", "%"),
+)
+_UNIT = r"[^\x00-,\-0-@\[-`{-\x7f]"  # A letter, dot or slash, or any sign beyond ASCII.
+_AMOUNT = (
+    rf"^[-+(]?(?:\p{{Sc}} *\d[\d., ]*{_UNIT}{{1,4}}|\d+ {_UNIT}{{1,3}}"
+    rf"|(?:{_UNIT}{{1,4}} +)?\d[\d,. ]*[.,]\d+ *{_UNIT}{{0,5}})\)?$"
+)
+_NO_AMOUNT = r"^[\d.,]*$|(?i)\d *[ap]\.?m\.?$"
+_PLAINLY_TEXT = r"[A-Za-z]{6}|[A-DF-Za-df-z]\d|\d[-/:]\d"
+"""A long word, a code or a date. Passing over such cells only saves time."""
+
+
+class Tally(NamedTuple):
+    """How many cells of a column are of each kind. The tallies of its parts add up."""
+
+    filled: int = 0
+    numbers: int = 0
+    """With either decimal mark. The next three are among them."""
+    point: int = 0
+    comma: int = 0
+    either: int = 0
+    """Such as 1.234, whose value depends on the decimal mark."""
+    amounts: int = 0
+    """Words such as $5k or 2.5 kg. They are not read, but a column of them is not to be taken for text."""
+
+
+@dataclass(frozen=True)
+class Types:
+    """How each column of text is read. Given this, a cell's value depends on that cell alone."""
+
+    numeric: Collection[str]
+    decimal: str
+    selection: Selection
+
+    def convert(self, name: str, cells: pa.Array) -> pa.Array:
+        if name in self.numeric:
+            return parse_numbers(cells, self.decimal)
+        trimmed = pc.utf8_trim_whitespace(cells)
+        if name == self.selection.unit != self.selection.partition_by and self.decimal == "comma":
+            trimmed = pc.replace_substring_regex(trimmed, r"^([-+]?\d+),(0+)$", r"\1.\2")  # 17,0 is 17.
+        return pc.if_else(pc.equal(trimmed, ""), None, trimmed if name in self.selection.roles else cells)
+
+
+def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
+    """Correctly rounded float64 values, with null for each cell that is no number.
+
+    >>> parse_numbers(pa.array(["1.234,5 €", "(7)", "50%", "true", "n/a"]), "comma").to_pylist()
+    [1234.5, -7.0, 0.5, 1.0, None]
+    """
+    if (values := _plain(cells, decimal)) is not None:
+        return values
+    distinct, places = keys.distinct(cells, "")
+    text = _undecorated(distinct)
+    text = pc.if_else(matches(text, _NUMBER[decimal]), text, None)
+    for old, new in (
+        ("," if decimal == "point" else ".", ""),
+        (" ", ""),
+        ("'", ""),
+        (",", "."),
+        ("%", "e-2"),
+    ):
+        text = pc.replace_substring(text, old, new)
+    return pc.cast(pc.utf8_ltrim(text, "+"), pa.float64()).take(places)
+
+
+def are_numbers(cells: Sequence[str]) -> np.ndarray:
+    return _kinds(pa.array(cells, pa.string()))[1]
+
+
+def are_words(names: Sequence[str]) -> bool:
+    """Whether a line can be a header. Taking a row's cells for names would put them in the release."""
+    return not are_numbers(names).any() and not any(name.strip() in MISSING[1:] for name in names)
+
+
+def survey(
+    backend: Any,
+    names: Sequence[str],
+    folders: Collection[str],
+    selection: Selection,
+    where: str | None,
+    decimal: str | None,
+    delimiter: str | None,
+) -> Types:
+    """How to read the text columns `names`, from one pass. `folders` are those that come from key=value folders."""
+    features, settled = (
+        selection.candidates(names, folders),
+        decimal or ("point" if delimiter == "," else None),
+    )
+    if len(features) > MAX_WIDTH:
+        raise InputError(
+            f"A table of text may have {MAX_WIDTH:,} columns in use. Choose some with `columns`."
+        )
+    compared = [name for name in set(names) - {*features, *selection.roles} if mentions(where, name)]
+    named = features if selection.columns is not None else []
+    counted = compared if named and (decimal or (settled and selection.lenient)) else features + compared
+    unit = selection.unit if selection.unit in names else None
+    reads = counted + [unit] * (unit is not None)
+    totals = backend.fold(partial(_count, counted, unit, not settled), reads) if counted else {}
+    tallies = {name: Tally(*totals.get(f"tally {name}", ())) for name in counted}
+    if counted and not totals and not selection.private_count:
+        raise InputError("The table has a header but no rows.")
+    numeric = set(named)
+    for name in (name for name in counted if name not in numeric):
+        people = len(set(totals.get(f"people {name}", ()))) if unit else None
+        if _is_numeric(name, tallies[name], people):
+            numeric.add(name)
+    voters = {name: tally for name, tally in tallies.items() if name in numeric}
+    return Types(numeric, decimal or _decimal_mark(voters, settled, selection), selection)
+
+
+def _count(names: Sequence[str], unit: str | None, voting: bool, batches: Batches, _: int) -> Iterator[Any]:
+    """Each column's tally, and up to two of the people who have a number in it."""
+    people: dict[str, set[tuple[int, ...]]] = {name: set() for name in names}
+    for batch in batches:
+        totals = {}
+        for name in names:
+            cells = batch.column(name).cast(pa.string())
+            if not voting and (values := _plain(cells, "point")) is not None:
+                is_number = values.is_valid().to_numpy(zero_copy_only=False)
+                totals[f"tally {name}"] = np.array(Tally(*[is_number.sum()] * 2))
+            else:
+                distinct, places = keys.distinct(cells, name)
+                kinds = _kinds(distinct)
+                totals[f"tally {name}"] = kinds @ np.bincount(places, minlength=len(distinct))
+                is_number = kinds[1][places]
+            if unit and len(people[name]) < 2:
+                # 17,0 may be 17. Taking too many spellings for one person can only lead to a refusal.
+                ids = pc.replace_substring_regex(batch.column(unit).filter(is_number), r",0+\s*$", "")
+                people[name] |= keys.two_people(ids, unit)
+        yield totals
+    yield {f"people {name}": list(found) for name, found in people.items() if found}
+
+
+def _is_numeric(name: str, tally: Tally, people: int | None) -> bool:
+    """Text has nearly no numbers or amounts. A numeric column has nearly no words, and numbers from two people.
+
+    One person may hold most of the rows, so with a privacy unit a column of text has no number at all. Taking one
+    person from a numeric column leaves another's numbers, so it cannot become text.
+    """
+    words = tally.filled - tally.numbers
+    few_amounts = _nearly_none(tally.numbers + tally.amounts, words - tally.amounts)
+    if few_amounts and not people and not (people == 0 and tally.numbers):
+        return False
+    if (tally.numbers if people is None else people) >= 2 and _nearly_none(words, tally.numbers):
+        return True
+    problem = "both numbers and other text" if words else "hardly any values"
+    if 2 * tally.amounts > words:
+        problem = "amounts with a unit or a suffix that is not read, such as 1.5k or 2.5 kg"
+    raise InputError(
+        f'Column "{name}" holds {problem}. Clean it, leave it out with `exclude=["{name}"]`, or name the numeric '
+        "columns with `columns`."
+    )
+
+
+def _decimal_mark(tallies: Mapping[str, Tally], settled: str | None, selection: Selection) -> str:
+    """Each mark's votes are those of its best column, so one row moves them by at most one."""
+    ask, by_unit = 'Pass `decimal="point"` or `decimal="comma"`.', selection.unit is not None
+    for name, tally in tallies.items() if settled else ():
+        if tally.comma and (selection.strict or not _nearly_none(tally.comma, tally.numbers)):
+            raise InputError(
+                f'Column "{name}" seems to hold a decimal comma, between commas as delimiters. {ask}'
+            )
+    if settled:
+        return settled
+    point, with_point = max(((tally.point, name) for name, tally in tallies.items()), default=(0, ""))
+    comma, with_comma = max(((tally.comma, name) for name, tally in tallies.items()), default=(0, ""))
+    if min(point, comma) and (by_unit or not _nearly_none(min(point, comma), max(point, comma))):
+        raise InputError(
+            f'Column "{with_point}" seems to have decimal points and column "{with_comma}" decimal commas. {ask}'
+        )
+    for name, tally in tallies.items():
+        if tally.either and (by_unit or max(point, comma) < 2):
+            raise InputError(
+                f'Column "{name}" holds numbers with three digits after a point or comma, which could mark '
+                f"decimals or thousands. {ask}"
+            )
+    return "comma" if comma > point else "point"
+
+
+def _nearly_none(some: int, others: int) -> bool:
+    return bool(some * STRAY <= some + others)
+
+
+def _kinds(cells: pa.Array) -> np.ndarray:
+    """For each field of a `Tally`, which cells count for it."""
+    text, written = _undecorated(cells), pc.utf8_trim_whitespace(cells).fill_null("")
+    point, comma = matches(text, _NUMBER["point"]), matches(text, _NUMBER["comma"])
+    number, marked = point | comma, pc.is_in(written, pa.array(MISSING)).to_numpy(zero_copy_only=False)
+    amounts = ~number & matches(written, _AMOUNT) & ~matches(written, _NO_AMOUNT)
+    return np.array(
+        [number | ~marked, number, point & ~comma, comma & ~point, matches(text, _EITHER_WAY), amounts]
+    )
+
+
+def _plain(cells: pa.Array, decimal: str) -> pa.Array | None:
+    """The fast path: the values, if every cell is missing or a finite number that Arrow reads as it stands."""
+    if decimal == "comma":
+        if pc.any(pc.match_substring(cells, ".")).as_py():
+            return None
+        cells = pc.replace_substring(cells, ",", ".")
+    try:
+        pc.cast(
+            _without_missing(cells[:32]), pa.float64()
+        )  # A cast that fails is slow, so a few cells go first.
+        values = pc.cast(_without_missing(cells), pa.float64())
+    except pa.ArrowInvalid:
+        return None
+    return values if pc.all(pc.is_finite(values), min_count=0).as_py() else None
+
+
+def _without_missing(cells: pa.Array) -> pa.Array:
+    marked = pc.is_in(cells, pa.array(MISSING, cells.type))
+    return pc.if_else(marked, None, cells) if pc.any(marked).as_py() else cells
+
+
+def _undecorated(cells: pa.Array) -> pa.Array:
+    """Trimmed cells, with currencies, accountants' negatives and typographic characters in plain form."""
+    text = pc.utf8_trim_whitespace(cells)
+    odd = matches(text, r"[^-+\d.,eE]|-$") & matches(text, r"[-－−–\d０-９]|^(?i:true|false)$")
+    odd &= ~matches(text, _PLAINLY_TEXT)
+    if not odd.any():
+        return text
+    some = cells.filter(odd)
+    for old, new in _LOOKALIKES.items() if not pc.all(pc.string_is_ascii(some)).as_py() else ():
+        some = pc.replace_substring(some, old, new)
+    for pattern, new in _REWRITES:
+        some = pc.replace_substring_regex(some, pattern, new)
+    return pc.replace_with_mask(text, odd, some)
