@@ -20,6 +20,7 @@ from dppca_spark.errors import DPPCAError, InputError, OptionError, RunError
 from dppca_spark.ledger.accounts import Ledger
 from dppca_spark.options import ABOUT, READING, Options, Reading
 from dppca_spark.release import score, synthetic
+from dppca_spark.report.summary import summary
 from dppca_spark.result import Release
 from dppca_spark.tables import writing
 
@@ -70,14 +71,14 @@ def fit(given: Given, say: Callable[[Any], None]) -> None:
         if not _holds_own_release(output, options):
             raise _not_saved(error, release, options) from None
     with suppress(RunError, MemoryError):  # To fail now would only make a scheduler spend the budget again.
-        say(release.summary(given.get("verbose", False)))
+        say(summary(release, given.get("verbose", False), warnings=False))
     log.info("The release is in %s", output)
 
 
 def transform(given: Given, say: Callable[[Any], None]) -> None:
     reading = Reading.of({name: given.get(name) for name in ABOUT if ABOUT[name].heading == READING})
     release, (output, overwrite) = Release.load(given["release"]), _output(given)
-    engine = writing.check_output(output, overwrite, given.get("engine"))
+    engine = writing.check_table_output(output, overwrite, given.get("engine"), given["input"])
     scored = score.transform(release, given["input"], given.get("on_invalid"), engine, reading, lazy=True)
     writing.write_table(scored, output, overwrite)
     say(f"The scores are in {output}. They are not private: they are as sensitive as the rows.")
@@ -94,7 +95,7 @@ def merge(given: Given, say: Callable[[Any], None]) -> None:
     files.check_writable(output, overwrite)
     release = api.merge(given["parts"], **_only(given, "title", "disjoint", "force"))
     release.save(output, overwrite)
-    say(release.summary(given.get("verbose", False)))
+    say(summary(release, given.get("verbose", False), warnings=False))
     log.info("The release is in %s", output)
 
 
@@ -120,7 +121,7 @@ def regress(given: Given, say: Callable[[Any], None]) -> None:
 
 def sample(given: Given, say: Callable[[Any], None]) -> None:
     release, (output, overwrite) = Release.load(given["release"]), _output(given)
-    if writing.check_output(output, overwrite, None) == "spark":
+    if writing.check_table_output(output, overwrite, None, None) == "spark":
         raise OptionError("sample runs without Spark. Give the path of one CSV or Parquet file.")
     writing.write_table(synthetic.batches(release, given["rows"], given.get("seed")), output, overwrite)
     say(f"The synthetic rows are in {output}")

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from pyspark.ml import Estimator, Model
 from pyspark.ml.linalg import DenseMatrix, DenseVector
 from pyspark.ml.param import Param, Params
@@ -21,6 +22,7 @@ from dppca_spark.options import ABOUT, READING, Options, Reading, reworded
 from dppca_spark.release import score
 from dppca_spark.release.upgrade import FORMAT_VERSION
 from dppca_spark.result import Release
+from dppca_spark.tables.layout import Layout
 from dppca_spark.tables.mapping import with_columns
 
 # Each option of a stage, by its name in camel case.
@@ -161,8 +163,13 @@ class DPPCAModel(Model, _Stage):
             if len(named) != len(used) or len(set(named)) < len(named):
                 raise OptionError(f"The model reads {len(used)} different columns. Name as many.")
             layout = layout.renamed(dict(zip(used, named, strict=True)))
-        names, scorer = [self.getOutputCol()], score.scorer(release)
-        return with_columns(dataset, Reading(), None, layout, names, scorer, as_vector=True)
+        scorer, k, shape = score.scorer(release), release.k, "added"
+        if release.long_form:  # Each person's scores are found first, and then packed as they are.
+            dataset, shape = release.transform(dataset, self._given("onInvalid")), "replaced"
+            layout = Layout.from_facts(score.score_names(release), {}, "skip")
+            scorer = score.Linear(np.zeros(k), np.eye(k))
+        names = [self.getOutputCol()] * k
+        return with_columns(dataset, Reading(), None, layout, names, scorer, shape=shape, as_vector=k)
 
 
 class _Reader(DefaultParamsReader):

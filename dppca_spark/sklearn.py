@@ -161,8 +161,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         release = self._as_edited()
         X = self._validated(X, reset=False)
         layout = score.scoring_layout(release, self.on_invalid)
-        if hasattr(X, "columns") or layout.unused is None:  # As in scikit-learn, columns go by their place.
+        # As in scikit-learn, columns go by their place.
+        if hasattr(X, "columns"):
             layout = layout.renamed(dict(zip(self._names, _names_of(X), strict=True)))
+        elif not release.column_choice and list(layout.sources) != self._names:
+            X = X[:, [self._names.index(name) for name in layout.sources]]
         names, scorer = score.score_names(release), score.scorer(release)
         scores = np.array(with_columns(X, Reading(), None, layout, names, scorer, shape="replaced"), float)
         if self.whiten:

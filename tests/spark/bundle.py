@@ -15,10 +15,11 @@ EXAMPLES = Path(__file__).parents[2] / "conf" / "databricks"
 def check_bundle(spark, ledger, volume, monkeypatch):
     """The first release, one night, and the merge. Each job runs twice."""
     values = {"table": "visits", "ledger": ledger, "volume": str(volume)}
-    text = (EXAMPLES / "databricks.yml").read_text().replace("{{job.start_time.iso_date}}", "2026-02-01")
+    text = (EXAMPLES / "databricks.yml").read_text().replace("{{job.parameters.date}}", "2026-02-01")
     for name, value in values.items():
         text = text.replace(f"${{var.{name}}}", value)
     jobs = yaml.safe_load(text)["resources"]["jobs"]
+    assert jobs["nightly"]["parameters"] == [{"name": "date", "default": "{{job.start_time.iso_date}}"}]
     (volume / "releases").mkdir()
 
     def run(rows, *tasks):
