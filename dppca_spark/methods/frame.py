@@ -1,15 +1,37 @@
-"""Where each column lies and how far it spreads, found without bounds, from the sample alone."""
+"""Where each column lies and how far it spreads, found without bounds, from the sample alone.
+
+Noise is drawn for every bin, empty or not. So a histogram has fine bins only for everyday sizes, and looks further
+for a column whose cells turn out to lie outside them.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from dppca_spark.core.batch import Ellipsoid
+from dppca_spark.core.queries import Count, Histogram, VectorSum
+from dppca_spark.core.table import Noisy, PrivateTable
+from dppca_spark.core.terms import Octaves, Offsets, Places
+from dppca_spark.methods import schedule
+
 ROUNDING = 2.0**-48
 """A column that varies by less than this share of its size is constant: that is 16 steps of a float."""
-TINY = 1e-300
+TINY, HUGE = 1e-300, 1e303
+"""Scales stay within these, so that they can be divided by, and multiplied by a clipping norm."""
+
+_LOWEST, _OCTAVES, _COARSE = -16, 44, 32
+"""The fine bins are so many octaves, from 2^-16 units on. A coarse bin has 32, so it fits among them."""
+_SIZES = 2.0 ** (_LOWEST + np.arange(_OCTAVES))
+_BELOW, _ABOVE, _CENTER, _MISSING = range(4)
+"""The bins that come before the octaves."""
+_SURE, _CLEAR, _LIKELY = 5.0, 4.2, 2.2
+"""In deviations of the noise: a count that is surely real, one that stands out, and one beside such a bin."""
+_ZOOM_BINS, _MOST_ZOOMS, _CROWDED = 32, 14, 0.7
 
 
 @dataclass(frozen=True)
@@ -18,11 +40,236 @@ class Frame:
 
     center: np.ndarray
     scale: np.ndarray
+    """The rough deviations, or 0 where nothing stood out."""
     divisors: np.ndarray
-    limits: np.ndarray
-    present: np.ndarray
+    missing: np.ndarray
+    """Each column's share of missing cells, or 0 if none stood out."""
     radius: float
+    """The clipping norm of (row - center) / divisors."""
+    constant: float
+    """The coordinate that is added to each row, as a share of the whole length."""
     bound: float
+    """For people with many rows, the norm at which their sum is capped."""
+
+
+class Survey(NamedTuple):
+    """Each column's rough mean and deviation."""
+
+    center: np.ndarray
+    scale: np.ndarray
+    """Above 0 even where a column does not seem to vary: it is then that of a rare 0/1 flag."""
+    present: np.ndarray
+    varies: np.ndarray
+    limits: np.ndarray
+    """The largest distance from the center that enough cells have to be seen."""
+    present_noise: float
+
+
+class Sampled:
+    """Measures the table's sample, with the shares of the schedule times `weight`."""
+
+    def __init__(self, table: PrivateTable, weight: float = 1.0, counted: bool = False) -> None:
+        self.table, self.weight, self.width = table, weight, len(table.columns)
+        self.rate = table.draw_sample(schedule.sample_size(self.width, table.mu))
+        self.people = table.n * self.rate
+        if table.cells.skips and not counted:
+            usable = table.measure("usable rows", Count("sample"), schedule.within(table, schedule.COUNT))
+            self.people = float(np.clip(usable.values[0], min(usable.sigma, self.people), self.people))
+
+    def measure(self, name: str, query: Any, width: float, part: float = 1.0) -> Noisy:
+        """`part` is for a step that is repeated for only that part of the columns."""
+        share = schedule.share_of(name, width, self.people / self.table.sigma(query, 1.0))
+        share = min(share, part * schedule.STEPS[name].most) * self.weight
+        return self.table.measure(name, query, schedule.within(self.table, share))
+
+    def counts(self, name: str, function: Any, filled: float | None = None) -> Noisy:
+        """A histogram for each of a function's columns, in people. A row has `filled` cells with a bin, or all."""
+        slots = len(function.columns)
+        counts, sigma = self.measure(name, Histogram(function, "sample"), slots, max(slots / self.width, 0.1))
+        factor = math.sqrt(filled or slots)
+        return Noisy(counts.reshape(slots, -1) * factor, sigma * factor)
+
+
+def survey(table: PrivateTable, weight: float = 1.0) -> Survey:
+    """Find the columns. It draws the table's sample, and spends about `schedule.survey_shares` times `weight`."""
+    sample = Sampled(table, weight)
+    return refined(sample, spread(sample, *locate(sample)))
+
+
+def locate(sample: Sampled) -> tuple[np.ndarray, np.ndarray]:
+    """A point in the bulk of each column, and a unit in which its spread is an everyday size.
+
+    The point is a common value where there is one. It is 0 unless the cells show a better one.
+    """
+    zeros = np.zeros(sample.width)
+    (counts, sigma), unit = _octaves(sample, "locate", zeros, zeros + 1, zeros, signed=True)
+    # In the order of the number line, with the cells that are 0 in the middle.
+    counts = np.c_[counts[:, : -_OCTAVES - 1 : -1], counts[:, _CENTER], counts[:, -2 * _OCTAVES : -_OCTAVES]]
+    tops = np.r_[_SIZES, 2 * _SIZES[-1]] / math.sqrt(2)
+    edges, masses = np.r_[-tops[::-1], tops], counts * standing_out(counts, sigma, _CLEAR)
+    center, windows = zeros.copy(), {}
+    for column in np.flatnonzero(masses.any(axis=1)):
+        mass = masses[column]
+        median, pair = int(np.searchsorted(mass.cumsum(), mass.sum() / 2)), _fullest_pair(counts[column])
+        center[column] = (edges[median] + edges[median + 1]) / 2 * unit[column]
+        if median != _OCTAVES and mass[pair : pair + 2].sum() > _CROWDED * mass.sum():
+            windows[column] = edges[[pair, pair + 2]] * unit[column]
+    for _ in range(_MOST_ZOOMS):
+        if windows:
+            windows = _zoomed(sample, windows, center, unit)
+    return center, unit
+
+
+def _zoomed(sample: Sampled, windows: dict[Any, Any], center: np.ndarray, unit: np.ndarray) -> dict[Any, Any]:
+    """Look closer at the windows that hold some columns' cells. Updates `center` and `unit`, and gives the next."""
+    low, high = np.array(list(windows.values())).T
+    steps, guesses = (high - low) / _ZOOM_BINS, np.array(list(map(_roundest, low, high)))
+    columns, closer = np.array(list(windows)), {}
+    counts, sigma = sample.counts("zoom", Places(columns, low, steps, guesses, _ZOOM_BINS + 2))
+    for column, start, step, guess, row in zip(columns, low, steps, guesses, counts, strict=True):
+        row, equal = row[:-2], row[-2]
+        pair, inside = _fullest_pair(row), row[row > _LIKELY * sigma].sum()
+        most = row[pair : pair + 2].sum()
+        if equal > max(_CLEAR * sigma, most, inside / 2):
+            center[column] = guess
+        elif most > max(_CLEAR * sigma, _CROWDED * (inside + equal)):
+            center[column] = start + (pair + 1) * step
+            if step > ROUNDING * abs(center[column]):
+                closer[column] = start + step * np.array([pair, pair + 2])
+        else:
+            center[column] = start + step * (np.convolve(row, [1, 2, 3, 4, 3, 2, 1], "same").argmax() + 0.5)
+            unit[column] = step
+    return closer
+
+
+def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray) -> Survey:
+    """The root mean square of the distances from `center`, from their octaves.
+
+    A second histogram has only the cells beyond those that stood out. A row has few of them, so each weighs more,
+    and rare flags and long tails show.
+    """
+    floor = ROUNDING * np.abs(center)
+    (counts, sigma), unit = _octaves(sample, "spread", center, unit, floor)
+    missing = counts[:, _MISSING] / sample.people * (counts[:, _MISSING] > 3 * sigma)
+    present = np.clip(1 - missing, min(sigma / sample.people, 0.5), 1)
+    mass = counts[:, -_OCTAVES:] * standing_out(counts[:, -_OCTAVES:], sigma, _CLEAR)
+    top = ((mass > 0) * _SIZES).max(axis=1) * unit
+    floor = np.maximum(math.sqrt(2) * top, floor)
+    (far, far_sigma), far_unit = _octaves(
+        sample, "far cells", center, np.where(top > 0, top, 1.0), floor, rare=True
+    )
+    # A tail goes on from the top, and a rare flag is 1. Other sizes need more evidence.
+    needed = np.clip(_LIKELY + 0.6 * np.abs(np.log2(_SIZES) - (top > 0)[:, None]), None, _SURE)
+    far_sizes = _SIZES * far_unit[:, None]
+    far = far[:, -_OCTAVES:] * (far_sizes > floor[:, None])
+    far *= standing_out(far, far_sigma, needed)
+    masses, sizes = np.c_[mass, far], np.c_[_SIZES * unit[:, None], far_sizes]
+    sizes = np.where(masses > 0, np.minimum(sizes, HUGE), 0.0)
+    varies = sizes.any(axis=1)
+    limits = np.where(varies, np.maximum(sizes.max(axis=1), TINY), flag_size(center))
+    squares = np.where(varies, (masses * (sizes / limits[:, None]) ** 2).sum(axis=1), 2 * far_sigma)
+    scale = limits * np.sqrt(np.clip(squares / (sample.people * present), 1e-12, 1))
+    return Survey(center, scale, present, varies, limits * math.sqrt(2), sigma / sample.people)
+
+
+def refined(sample: Sampled, found: Survey) -> Survey:
+    """A clipped mean corrects the centers. A clipped mean of squares corrects any scale that is far off."""
+
+    def mean(name: str, center: np.ndarray, scale: np.ndarray, norm: float, power: int) -> Noisy:
+        terms = Offsets(Ellipsoid(center, scale * norm ** (1 / power)), squared=power == 2)
+        sums, sigma = sample.measure(name, VectorSum(terms, "sample", nonnegative=power == 2), norm**2)
+        factor = norm / (sample.people * found.present)
+        return Noisy(sums * factor, sigma * factor)
+
+    shift, noise = mean("center", found.center, found.scale, 1.5 * math.sqrt(sample.width) + 1, 1)
+    shift = np.clip(blend(0 * shift, 0.3, shift, noise), -1, 1) * found.varies
+    center, scale = found.center + shift * found.scale, found.scale * np.sqrt(np.maximum(1 - shift**2, 0.1))
+    norm = schedule.squares_norm(sample.width)
+    squares, noise = mean("scale", center, scale, norm, 2)
+    # Clipping takes the squares of a column's far cells, so there a low mean proves nothing.
+    low = np.where(found.limits / scale > 1.5 * math.sqrt(norm), 1.0, np.maximum(noise, 0.05))
+    factors = np.maximum(blend(np.ones(sample.width), 0.3, squares, noise), np.minimum(low, 1))
+    varies = found.varies | (squares > _SURE * noise)
+    return found._replace(center=center, scale=scale * np.sqrt(factors), varies=varies)
+
+
+def _octaves(
+    sample: Sampled,
+    name: str,
+    center: np.ndarray,
+    unit: np.ndarray,
+    floor: np.ndarray,
+    signed: bool = False,
+    rare: bool = False,
+) -> tuple[Noisy, np.ndarray]:
+    """Each column's counts, and the unit in which they were taken in the end. Octave i has the sizes near _SIZES[i].
+
+    If `signed`, the octaves below the center follow those above it. If `rare`, only cells beyond the floor count.
+    """
+    exponents, negative = np.arange(4096) % 2048 - 1023, np.arange(4096) >= 2048
+
+    def count(columns: np.ndarray, bins: np.ndarray) -> Noisy:
+        lookup = np.select([exponents == -1023, exponents == 1024], [_CENTER, _MISSING], bins)
+        lookup[rare & np.isin(lookup, (_CENTER, _MISSING))] = -1
+        units = unit[columns] / math.sqrt(2)  # So that whole powers of two lie in the middle of their bins.
+        function = Octaves(columns, center[columns], units, floor[columns], lookup, lookup.max() + 1)
+        return sample.counts(name, function, 1.4 if rare else None)
+
+    octave = exponents - _LOWEST
+    fine = np.select(
+        [octave < 0, octave >= _OCTAVES], [_BELOW, _ABOVE], 4 + octave + _OCTAVES * negative * signed
+    )
+    counts, sigma = count(np.arange(sample.width), fine)
+    inside = counts[:, 4:].max(axis=1)
+    # For a center the bulk matters, and for a spread the largest cells do.
+    above = counts[:, _ABOVE] > np.maximum(_SURE * sigma, inside * signed)
+    below = counts[:, _BELOW] > np.maximum(_CLEAR * sigma, inside)
+    if len(outside := np.flatnonzero(above | below)):
+        unit = unit.copy()
+        unit[outside] = 1.0
+        coarse, noise = count(outside, 4 + (exponents + 1024) // _COARSE)
+        coarse = coarse[:, 4:]
+        highest = ((coarse > _SURE * noise) * np.arange(coarse.shape[1])).max(axis=1) * (not signed)
+        lowest = np.maximum(highest, coarse.argmax(axis=1)) * _COARSE - 1024 - (_OCTAVES - _COARSE) // 2
+        unit[outside] = np.ldexp(1.0, np.clip(lowest - _LOWEST, -990, 1022 - _LOWEST - _OCTAVES))
+        again, noise = count(outside, fine)
+        counts[outside] = again * (again > _LIKELY * noise)
+    return Noisy(counts, sigma), unit
+
+
+def standing_out(counts: np.ndarray, sigma: float, needed: Any) -> np.ndarray:
+    """Marks the bins that stand out from the noise, alone or with a neighbour, and those beside them that nearly do."""
+    padded = np.pad(counts, ((0, 0), (1, 1)))
+    paired = (counts + np.maximum(padded[:, :-2], padded[:, 2:])) / math.sqrt(2)
+    likely = counts > _LIKELY * sigma
+    found = likely & (np.maximum(counts, paired - 0.3 * sigma) > needed * sigma)
+    for _ in range(12):
+        padded = np.pad(found, ((0, 0), (1, 1)))
+        found |= (padded[:, :-2] | padded[:, 2:]) & likely
+    return found
+
+
+def _fullest_pair(counts: np.ndarray) -> int:
+    return int((counts[:-1] + counts[1:]).argmax())
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits between these. A common value tends to be one."""
+    numbers = (float(f"{low / 2 + high / 2:.{digits}e}") for digits in range(17))
+    return next((number for number in numbers if low <= number < high), low)
+
+
+def flag_size(center: np.ndarray) -> np.ndarray:
+    """What a column that seems constant is given room for: a 0/1 flag, unless that would be lost in its rounding."""
+    return np.maximum(1.0, 2**6 * ROUNDING * np.abs(center))
+
+
+def public_scale(options: Any, columns: Sequence[str]) -> np.ndarray:
+    """The option `scale` as a divisor for each column, or NaN where it gives none."""
+    given = options.scale or {}
+    return np.array(
+        [given.get(name, np.nan) for name in columns] if isinstance(given, dict) else given, float
+    )
 
 
 def by_name(known: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
@@ -31,7 +278,7 @@ def by_name(known: Sequence[str], wanted: Sequence[str]) -> np.ndarray:
     return np.array([places.get(name, -1) for name in wanted], dtype=int)
 
 
-def blend(guess: np.ndarray, doubt: np.ndarray, measured: np.ndarray, noise: np.ndarray) -> np.ndarray:
+def blend(guess: Any, doubt: Any, measured: Any, noise: Any) -> np.ndarray:
     """A guess and a measurement, weighed by their deviations. The further they disagree, the less the guess counts."""
     doubt = np.maximum(doubt**2, (measured - guess) ** 2 - 4 * noise**2)
-    return measured + (guess - measured) * noise**2 / np.maximum(doubt + noise**2, TINY)
+    return measured + (guess - measured) * (noise**2 / np.maximum(doubt + noise**2, TINY))

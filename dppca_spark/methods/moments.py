@@ -21,6 +21,7 @@ _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
+D = dict(rows=6, vary=0.3, add=0.5, gain=0.2)
 _LEAST_PRESENT = 1e-9
 
 
@@ -102,7 +103,23 @@ class Moments:
         for _ in range(number):
             normal = random.standard_normal((width, width))
             matrix = self.matrix + (normal + normal.T) * np.outer(self.noise / 2, self.noise)
-            means = self.means + self.mean_noise * random.standard_normal(width) * self.unit
+            shifts = self.mean_noise * random.standard_normal(width)
+            if self.uneven.any():
+                normal = random.standard_normal((width, width)) * np.outer(
+                    self.uneven * self.spreads, self.spreads
+                )
+                matrix += normal + normal.T
+            if self.clipped.any():
+                far = random.standard_normal((width, D["rows"])) * np.sqrt(self.clipped / D["rows"])[:, None]
+                far *= np.exp(D["vary"] * random.standard_normal((width, 1)))
+                matrix += D["add"] * far @ far.T
+                gains = np.exp(
+                    D["gain"]
+                    * random.standard_normal(width)
+                    * np.sqrt(np.log1p(self.clipped / np.maximum(self.spreads**2, TINY)) ** 2)
+                )
+                matrix *= np.outer(gains, gains)
+            means = self.means + shifts * self.unit
             yield replace(self, means=means, matrix=matrix)
 
     def taken(self, columns: Sequence[str]) -> Moments:

@@ -1,0 +1,122 @@
+"""The row functions that find where the columns lie, and those of `classical`. `batch.py` states their rules."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from dppca_spark.core.batch import Batch, Ellipsoid, Vectors, bins_between, lengths
+
+_FRACTION_BITS = np.uint64(52)
+"""Above these, a float has 12 bits: its sign, and its exponent plus 1023."""
+
+
+@dataclass(frozen=True)
+class Octaves:
+    """Bins the cells of some `columns` by the sign and the exponent of (cell - center) / unit.
+
+    `lookup` has a bin for each value of those 12 bits. A cell no further than its `floor` counts as on the center.
+    """
+
+    columns: np.ndarray
+    center: np.ndarray
+    unit: np.ndarray
+    floor: np.ndarray
+    lookup: np.ndarray
+    bins: int
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        offsets = batch.cells.take(self.columns, axis=1) - self.center
+        offsets *= np.abs(offsets) > self.floor
+        offsets /= self.unit
+        return self.lookup.take((offsets.view(np.uint64) >> _FRACTION_BITS).view(np.int64), mode="clip")
+
+
+@dataclass(frozen=True)
+class Places:
+    """Bins the cells of some `columns` evenly, by `step` from `low` on.
+
+    The last bin but one is for a cell that equals its `guess`, and the last for all cells outside.
+    """
+
+    columns: np.ndarray
+    low: np.ndarray
+    step: np.ndarray
+    guess: np.ndarray
+    bins: int
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        cells = batch.cells.take(self.columns, axis=1)
+        places = (cells - self.low) / self.step
+        places = np.where((places >= 0) & (places < self.bins - 2), places, self.bins - 1).astype(np.int64)
+        return np.where(cells == self.guess, self.bins - 2, places)
+
+
+@dataclass(frozen=True)
+class Offsets:
+    """A row's offsets from the center, in semi-axes, or their squares."""
+
+    around: Ellipsoid
+    squared: bool = False
+
+    def __call__(self, batch: Batch) -> Vectors:
+        offsets = np.clip(batch.offsets(self.around)[0], -1, 1)
+        return Vectors(offsets**2 if self.squared else offsets)
+
+
+@dataclass(frozen=True)
+class ClippedRow:
+    """A row's offsets and flags for its missing cells, clipped to the ellipsoid, and then a `constant` below 1.
+
+    The constant's products give the rows' sum and their number. The cells of the `flagged` columns have a flag,
+    which is `flag` times (1 if the cell is missing, less its column's `missing` share).
+    """
+
+    around: Ellipsoid
+    flagged: np.ndarray
+    missing: np.ndarray
+    flag: float
+    constant: float
+
+    def __call__(self, batch: Batch) -> Vectors:
+        vectors, distances = batch.offsets(self.around)
+        if (distances > 1).any():  # Cells are clipped first, so that one far cell does not wipe out its row.
+            vectors = np.clip(vectors, -1, 1)
+            distances = lengths(vectors)
+        if len(self.flagged):
+            flags = (np.isnan(batch.cells.take(self.flagged, axis=1)) - self.missing) * self.flag
+            vectors = np.concatenate([vectors, flags], axis=1)
+            distances = lengths(vectors)
+        room = math.sqrt(abs(1 - self.constant**2))
+        return Vectors(vectors, room / np.maximum(distances, 1), np.full(len(vectors), self.constant))
+
+
+@dataclass(frozen=True)
+class Strays:
+    """Bins the few rows that do not fit the ellipsoid, by the column that is most at fault.
+
+    Each column has a bin for a missing cell, if it is `watched`, and then one beyond each of the `edges`: below the
+    center, and above it. The edges are in semi-axes.
+    """
+
+    around: Ellipsoid
+    watched: np.ndarray
+    edges: np.ndarray
+
+    @property
+    def bins(self) -> int:
+        return len(self.watched) * (1 + 2 * len(self.edges))
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        (offsets, distances), size = batch.offsets(self.around), len(self.edges)
+        bins, far = np.full(len(offsets), -1), np.flatnonzero(distances >= self.edges.min())
+        if self.watched.any():
+            rows, columns = np.divmod(np.flatnonzero(np.isnan(batch.cells) & self.watched), offsets.shape[1])
+            np.maximum.at(bins, rows, columns * (1 + 2 * size))
+        columns = np.abs(offsets[far]).argmax(axis=1)
+        cells = offsets[far, columns]
+        reached = bins_between(self.edges, np.abs(cells))
+        bins[far] = np.where(reached > 0, columns * (1 + 2 * size) + reached + size * (cells > 0), bins[far])
+        return bins[:, None]

@@ -1,0 +1,91 @@
+"""A private fit, from the count to the last noisy sum. It is not trusted: it sees only the table's noisy answers."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from dppca_spark.core.table import PrivateTable
+from dppca_spark.errors import NotReady
+from dppca_spark.methods import classical, kendall, labels, robust, schedule, scores, wide
+from dppca_spark.methods.estimate import Estimate, Start
+from dppca_spark.options import Options
+
+_CLEAR_SIGMAS = 3.5
+"""An empty table's count passes so many deviations of its noise once in 4,000."""
+_RECOUNT = 0.02
+"""The share for a second count, where the first leaves it in doubt whether the table is ready."""
+
+
+def fit(table: PrivateTable, options: Options, start: Start | None = None) -> Estimate:
+    """Spend the table's whole budget. Raises NotReady, after the count alone, if the table has too few rows."""
+    method = _method(options, table.wide)
+    method.read_first(table, options, start)
+    _check_ready(table, options, start)
+    found_labels = labels.find(table, options) if table.unlisted else None
+    found = scores.add(table, options, method.estimate(table, options, start, scores.share(options)))
+    if found_labels is None:
+        return found
+    return replace(
+        found,
+        diagnostics=found.diagnostics | found_labels.diagnostics,
+        findings=(*found_labels.findings, *found.findings),
+    )
+
+
+def _method(options: Options, is_wide: bool) -> Any:
+    """The estimator's module."""
+    return (
+        wide
+        if is_wide
+        else {"classical": classical, "robust": robust, "kendall": kendall}[str(options.estimator)]
+    )
+
+
+def least_rows(
+    options: Options, width: int, mu: float, started: bool = False, is_wide: bool = False
+) -> float:
+    """The fewest people that the estimator can work with. With a start, any that can be counted will do."""
+    if started or options.estimator == "kendall":
+        return 0.0
+    if is_wide:
+        return wide.least_rows(mu)
+    if options.estimator == "robust":
+        return robust.least_rows(width, mu)
+    return schedule.least_rows(width, mu, options.neighbors != "add-remove")
+
+
+def _check_ready(table: PrivateTable, options: Options, start: Start | None) -> None:
+    width = len(table.columns) + len(table.unlisted)
+    least = least_rows(options, width, table.mu, start is not None, table.wide)
+    count, sigma = table.count(schedule.within(table, schedule.COUNT))
+    limits = (_CLEAR_SIGMAS * sigma, least, options.min_rows or 0)
+    if (
+        sigma
+        and _CLEAR_SIGMAS * sigma / 2 < count < max(limits) + 2 * sigma
+        and count > max(limits) - 3 * sigma
+    ):
+        count, sigma = table.count(schedule.within(table, _RECOUNT))
+    kind = "people" if options.privacy_unit else "rows"
+    has = f"The table has {count:,.0f} {kind}"
+    paid = "Nothing was spent."
+    if sigma:
+        has = f"The table has about {max(count, 0):,.0f} {kind}, give or take {sigma:,.0f}"
+        paid = "Only that count was paid for."
+    if count < (options.min_rows or -math.inf):
+        raise NotReady(
+            f"{has}, which is below `min_rows={options.min_rows}`. Run again once they have arrived. {paid}"
+        )
+    if count < max(_CLEAR_SIGMAS * sigma, 2):
+        raise NotReady(
+            f"{has}, so it may be empty. Check the input, and run again with more {kind} or a larger `epsilon`. {paid}"
+        )
+    if count < least:
+        ways = [f"more {kind}", f"an `epsilon` about {math.ceil(11 * least / count) / 10:g} times as large"]
+        if not table.wide:
+            ways += ["fewer columns (`columns` or `max_columns`)", 'g-DPPCA (`estimator="kendall"`)']
+        raise NotReady(
+            f"{has}. The estimator {options.estimator} needs {least:,.0f} for {width:,} columns at this budget. "
+            f"Use {', '.join(ways[:-1])} or {ways[-1]}. {paid}"
+        )
