@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from dppca_spark import files
+from dppca_spark.errors import OptionError
+from dppca_spark.methods.scores import draw_points
 from dppca_spark.options import Reading
-from dppca_spark.release import score, write_up
+from dppca_spark.release import loadings, regress, score, synthetic, write_up
 from dppca_spark.release.model import ReleaseData
 
-if TYPE_CHECKING:
-    from dppca_spark.release.regress import Regression
+from dppca_spark.release.regress import Regression
+from dppca_spark.report import plots, summary
 
 
 class Release(ReleaseData):
@@ -134,8 +136,6 @@ class Release(ReleaseData):
         >>> bool((low <= release.loadings).all(axis=None))
         True
         """
-        from dppca_spark.release import loadings
-
         return loadings.loading_intervals(self, level)
 
     def varimax(self) -> Any:
@@ -146,8 +146,6 @@ class Release(ReleaseData):
         >>> release.varimax().shape
         (3, 2)
         """
-        from dppca_spark.release import loadings
-
         return loadings.varimax(self)
 
     @property
@@ -157,8 +155,6 @@ class Release(ReleaseData):
         >>> release.reliable_k
         2
         """
-        from dppca_spark.release import loadings
-
         return loadings.reliable_k(self)
 
     def covariance(self) -> Any:
@@ -169,8 +165,6 @@ class Release(ReleaseData):
         >>> np.allclose(release.covariance(), table.cov(), atol=0.5)
         True
         """
-        from dppca_spark.release import loadings
-
         return loadings.covariance(self)
 
     def correlation(self) -> Any:
@@ -179,8 +173,6 @@ class Release(ReleaseData):
         >>> np.allclose(release.correlation(), table.corr(), atol=0.1)
         True
         """
-        from dppca_spark.release import loadings
-
         return loadings.correlation(self)
 
     def describe(self) -> Any:
@@ -189,8 +181,6 @@ class Release(ReleaseData):
         >>> list(release.describe().index)
         ['a', 'b', 'c']
         """
-        from dppca_spark.release import synthetic
-
         return synthetic.describe(self)
 
     def regress(self, target: str, k: int | None = None, predictors: Any = None) -> Regression:
@@ -206,8 +196,6 @@ class Release(ReleaseData):
         >>> list(model.coefficients.index), len(model.predict(table)) == len(table)
         (['b', 'c'], True)
         """
-        from dppca_spark.release import regress
-
         return regress.regress(self, target, k, predictors)
 
     def sample_rows(self, n: int, seed: int | None = None) -> Any:
@@ -222,8 +210,6 @@ class Release(ReleaseData):
         >>> release.sample_rows(1000, seed=1).shape
         (1000, 3)
         """
-        from dppca_spark.release import synthetic
-
         return synthetic.sample_rows(self, n, seed)
 
     def sample_scores(self, n: int, group: str | None = None, seed: int | None = None) -> np.ndarray:
@@ -237,7 +223,9 @@ class Release(ReleaseData):
         >>> dp.fit(table, epsilon=1, histogram=True).sample_scores(100, seed=1).shape
         (100, 2)
         """
-        return score.sample_scores(self, n, group, seed)
+        if self.histogram is None:
+            raise OptionError("This release has no histogram to draw from. Fit with `histogram=True`.")
+        return draw_points(self.histogram, n, group, seed)
 
     def plot(self, kind: str = "loadings", ax: Any = None) -> Any:
         """Draw the release, and return the matplotlib figure. It needs the `plot` extra.
@@ -248,8 +236,6 @@ class Release(ReleaseData):
 
         >>> release.plot("scree").savefig("scree.png")
         """
-        from dppca_spark.report import plots
-
         return plots.plot(self, kind, ax)
 
     def summary(self, verbose: bool = False) -> str:
@@ -261,8 +247,6 @@ class Release(ReleaseData):
         >>> len(release.summary(verbose=True)) > len(release.summary())
         True
         """
-        from dppca_spark.report import summary
-
         return summary.summary(self, verbose)
 
     def __repr__(self) -> str:

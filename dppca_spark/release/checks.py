@@ -65,7 +65,7 @@ def about_directions(release: ReleaseData) -> Iterator[Finding]:
         for place, direction in enumerate(release.directions.T[: np.count_nonzero(weights) - 1])
         if (direction**2).max() > _ONE_COLUMN and weights[place] > _ONE_COLUMN * totals[place]
     }
-    if alone:
+    if alone and release.privacy:
         listed = ", ".join(f'{pc} ("{name}")' for pc, name in list(alone.items())[:_MOST_NAMED])
         text = f"One column makes up nearly all of {listed}. If it is an ID, leave it out with `exclude`."
         if not scaled and release.column_choice is None:

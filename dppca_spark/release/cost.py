@@ -18,16 +18,23 @@ from dppca_spark.core.promise import composed, epsilon_of, in_every_partition, p
 from dppca_spark.release.records import EarlierRecord
 from dppca_spark.tables.partition import key_of, overlap
 
-_ROUNDING = 1e-8  # What rounding alone can add to an epsilon that is worked out again from mu.
+_ROUNDING = 1e-6  # More than rounding can add to an epsilon that is worked out again from mu.
+_LARGEST_MU = 1e9  # No chain of budgets comes near it, and the search for epsilon holds well beyond.
 
 
 def steps_fit(privacy: Mapping[str, Any]) -> bool:
-    """Whether the steps' noise keeps the stated mu, and that mu the stated epsilon and delta."""
+    """Whether the steps' noise keeps the stated mu, and that mu the stated epsilon and delta, also with earlier ones."""
     spent = math.hypot(*(step["sensitivity"] / step["sigma"] for step in privacy["steps"]))
-    delta, slack = privacy["delta"] - privacy["threshold_delta"], 1 + _ROUNDING
-    if delta <= 0 or spent > privacy["mu"] * slack:
+    delta, whole = privacy["delta"] - privacy["threshold_delta"], math.sqrt(2 * privacy["rho_with_earlier"])
+    if not (delta > 0 and privacy["delta_with_earlier"] < 1 and whole < _LARGEST_MU):
         return False
-    return epsilon_of(privacy["mu"], delta) <= privacy["epsilon"] * slack + _ROUNDING
+    bounds = (
+        (spent, privacy["mu"]),
+        (privacy["mu"], whole),
+        (epsilon_of(min(privacy["mu"], whole), delta), privacy["epsilon"]),
+        (epsilon_of(whole, privacy["delta_with_earlier"]), privacy["epsilon_with_earlier"]),
+    )
+    return all(value <= bound * (1 + _ROUNDING) for value, bound in bounds)
 
 
 def record_of(privacy: Mapping[str, Any], provenance: Mapping[str, Any], role: str) -> EarlierRecord:
@@ -168,7 +175,8 @@ def _partitions_reached(records: Sequence[EarlierRecord]) -> list[list[str | Non
     A month reaches its days. Partitions of a second column cut across the first one's, and count as the whole table.
     """
     column = partition_column(records)
-    keys = [key_of(one["partition"]["value"]) if _is_by(one, column) else None for one in records]  # type: ignore[index]
+    read = [record["partition"] for record in records]
+    keys = [key_of(one["value"]) if one and one["column"] == column else None for one in read]
     listed = {key: _in_natural_order(key) for key in keys if key is not None}
     reached: list[list[str | None]] = []
     for record, key in zip(records, keys, strict=True):
@@ -187,10 +195,6 @@ def _partitions_reached(records: Sequence[EarlierRecord]) -> list[list[str | Non
 def share_rows(key: str, other: str) -> bool:
     """Whether two partitions can. Keys of one length are of one kind, which spares a year of days from being parsed."""
     return key == other if len(key) == len(other) else overlap(key, other)
-
-
-def _is_by(record: EarlierRecord, column: str | None) -> bool:
-    return record["partition"] is not None and record["partition"]["column"] == column
 
 
 def _in_natural_order(key: str) -> tuple[str, str]:

@@ -12,11 +12,12 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self, get_type_hints
 
 import numpy as np
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, PlainValidator, TypeAdapter, ValidationError, with_config
 from pydantic_core import to_json
+from typing_extensions import TypedDict
 
 from dppca_spark.errors import Finding, InputError
 from dppca_spark.methods import margins
@@ -25,12 +26,19 @@ from dppca_spark.release import cost, records
 from dppca_spark.release.upgrade import FORMAT_VERSION, upgrade
 from dppca_spark.tables.layout import Layout
 
-_FILE = TypeAdapter(records.FileRecord)
-_LAYOUT_KEYS = ("array_lengths", "array_names", "categories", "found_labels", "missing_values", "types")
-_NOT_NEGATIVE = ("scale", "variance_shares", "angle_errors")
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 # A string, which may hold anything and is passed over, or a list of some hundreds of numbers or more.
 _STRING_OR_LONG_LIST = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(\[[-+.,\seE0-9]{10000,}+\])', re.DOTALL)
+
+
+def _numbers(value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "if" or not np.isfinite(array).all():
+        raise ValueError("not finite numbers")
+    return array.astype(float, copy=False)
+
+
+Numbers = Annotated[np.ndarray, PlainValidator(_numbers)]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,26 +49,26 @@ class ReleaseData:
     """
 
     format_version: int
-    method: str
-    estimator: str | None
-    n: int
+    method: Literal["private", "kendall", "covariance"]
+    estimator: Literal["classical", "kendall", "robust"] | None
+    n: records.Count
     columns: list[str]
     k: int
     privacy: records.PrivacyRecord | None
     warnings: list[str]
     provenance: records.ProvenanceRecord
-    directions: np.ndarray
-    eigenvalues: np.ndarray
-    variance_shares: np.ndarray | None
-    angle_errors: np.ndarray | None
-    center: np.ndarray | None
-    scale: np.ndarray | None
+    directions: Numbers
+    eigenvalues: Numbers
+    variance_shares: Numbers | None
+    angle_errors: Numbers | None
+    center: Numbers | None
+    scale: Numbers | None
     sign: records.SignRecord | None
     pairs: records.PairsRecord | None
     scree: records.ScreeRecord | None
     histogram: records.HistogramRecord | None
     alignment: records.AlignmentRecord | None
-    on_invalid: str
+    on_invalid: Literal["error", "skip", "fill"]
     array_lengths: dict[str, int]
     array_names: dict[str, list[str]] | None
     categories: dict[str, list[str]] | None
@@ -71,9 +79,9 @@ class ReleaseData:
     column_choice: records.ChoiceRecord | None
     long_form: records.LongFormRecord | None
     diagnostics: records.DiagnosticsRecord
-    matrix: np.ndarray
+    matrix: Numbers
     moments: dict[str, Any] | None
-    margins: Any
+    margins: dict[str, Any] | None
 
     @classmethod
     def from_dict(cls, content: Any, origin: str = "The release") -> Self:
@@ -87,18 +95,18 @@ class ReleaseData:
             raise _damaged(origin, "it has no format_version")
         if version > FORMAT_VERSION:
             raise InputError(f"{origin} has the newer format {version}. Upgrade dppca-spark to read it.")
+        key, large = "", ("matrix", "directions", "moments")
         try:
-            content = upgrade(content)
-        except _MALFORMED:
-            raise _damaged(origin, f"it lacks what a release of format {version} holds") from None
-        release = cls(**_typed(content, origin))
-        for key, fits in _FITS.items():
-            try:
-                whole = fits(release)
-            except (*_MALFORMED, InputError):
-                whole = False
-            if not whole:
-                raise _damaged(origin, f'"{key}" does not fit the rest')
+            content = {name: one if name in large else plain(one) for name, one in upgrade(content).items()}
+            typed = _FILE.validate_python(content)
+            release = cls(**{field.name: typed[field.name] for field in fields(cls)})
+            for key, fits in _FITS.items():
+                if not fits(release):
+                    raise ValueError(key)
+        except (*_MALFORMED, InputError) as error:
+            key = str(error.errors()[0]["loc"][0]) if isinstance(error, ValidationError) else key
+            named = f'"{key}"' if key else "a key"
+            raise _damaged(origin, f"{named} is missing, malformed or at odds with the rest") from None
         if release.privacy and not cost.steps_fit(release.privacy):
             raise _damaged(origin, "its steps have too little noise for the epsilon and delta that it states")
         return release
@@ -159,9 +167,7 @@ class ReleaseData:
 
     def layout(self, on_invalid: str | None = None) -> Layout:
         """How the fit read its table, which scoring repeats."""
-        keys = (*_LAYOUT_KEYS, "ignored_columns", "column_choice", "long_form")
-        facts = {key: getattr(self, key) for key in keys}
-        return Layout.from_facts(self.columns, facts, on_invalid or self.on_invalid)
+        return Layout.from_facts(self.columns, self.content(), on_invalid or self.on_invalid)
 
     @property
     def neighbors(self) -> str | None:
@@ -233,6 +239,12 @@ class ReleaseData:
         return "upstream_step" in self.codes
 
 
+# The same keys for pydantic. A dictionary may hold more keys than its type lists, as a later version may add some.
+_STRICT = ConfigDict(strict=True, extra="allow", allow_inf_nan=False, hide_input_in_errors=True)
+_KEYS = get_type_hints(ReleaseData, include_extras=True)
+_FILE = TypeAdapter[Any](with_config(_STRICT)(TypedDict("File", _KEYS)))  # type: ignore[operator]
+
+
 def plain(value: Any) -> Any:
     """A deep copy in JSON's own types."""
     if isinstance(value, np.ndarray | np.generic):
@@ -278,37 +290,6 @@ def _parsed(text: bytes) -> Any:
     return json.loads(_STRING_OR_LONG_LIST.sub(set_aside, text), parse_constant=lambda _: arrays.popleft())
 
 
-def _typed(content: dict[str, Any], origin: str) -> dict[str, Any]:
-    """A release's keys, each held to its type."""
-    key = "columns"
-    try:
-        small = {key: plain(content[key]) for key in records.FileRecord.__annotations__ if key in content}
-        typed: dict[str, Any] = dict(_FILE.validate_python(small))
-        width, k = len(typed["columns"]), typed["k"]
-        needed = {"directions": (width, k), "eigenvalues": (width,), "matrix": (width, width)}
-        optional = {"center": (width,), "scale": (width,), "variance_shares": (width,), "angle_errors": (k,)}
-        for key, shape in (needed | optional).items():
-            absent = key in optional and content[key] is None
-            typed[key] = None if absent else _numbers(content[key], shape, key in _NOT_NEGATIVE)
-        for key in ("moments", "margins"):
-            typed[key] = content[key]
-        return typed
-    except ValidationError as error:
-        key = str(error.errors()[0]["loc"][0])
-    except _MALFORMED:
-        pass
-    raise _damaged(origin, f'"{key}" is missing or malformed')
-
-
-def _numbers(value: Any, shape: tuple[int, ...], not_negative: bool) -> np.ndarray:
-    array = np.asarray(value)
-    if array.shape != shape or array.dtype.kind not in "if" or not np.isfinite(array).all():
-        raise ValueError
-    if not_negative and (array < 0).any():
-        raise ValueError
-    return array.astype(float, copy=False)
-
-
 def _damaged(origin: str, cause: str) -> InputError:
     return InputError(f"{origin} is damaged or is not a release: {cause}. Check the path, or restore a copy.")
 
@@ -321,10 +302,16 @@ def _privacy_fits(release: ReleaseData) -> bool:
     return release.method == "private" and noisy and merged == ("parts" in release.privacy)
 
 
+def _by_column(release: ReleaseData, *arrays: Any, least: float = -np.inf) -> bool:
+    return all(
+        one is None or (np.shape(one) == (len(release.columns),) and min(one) >= least) for one in arrays
+    )
+
+
 def _diagnostics_fit(release: ReleaseData) -> bool:
-    width, by_column = len(release.columns), (release.noise, release.diagnostics["scale_errors"])
-    sized = all(values is None or len(values) == width for values in by_column)
-    return sized and release.measured_shares <= width and len(release.coded_warnings) == len(release.codes)
+    coded = len(release.coded_warnings) == len(release.diagnostics["topics"])
+    by_column = (release.diagnostics.get(key) for key in ("noise", "scale_errors"))
+    return coded and release.measured_shares <= len(release.columns) and _by_column(release, *by_column)
 
 
 def _histogram_fits(release: ReleaseData) -> bool:
@@ -353,13 +340,22 @@ def _choice_fits(release: ReleaseData) -> bool:
 _FITS = {
     "columns": lambda release: len(set(release.columns)) == len(release.columns),
     "k": lambda release: 1 <= release.k <= len(release.columns),
+    "directions": lambda release: release.directions.shape == (len(release.columns), release.k),
+    "matrix": lambda release: release.matrix.shape == (len(release.columns),) * 2,
+    "eigenvalues": lambda release: _by_column(release, release.eigenvalues),
+    "center": lambda release: _by_column(release, release.center),
+    "scale": lambda release: _by_column(release, release.scale, least=0),
+    "variance_shares": lambda release: _by_column(release, release.variance_shares, least=0),
+    "angle_errors": lambda release: (
+        release.angle_errors is None or release.angle_errors.shape == (release.k,)
+    ),
     "privacy": _privacy_fits,
     "diagnostics": _diagnostics_fit,
     "sign": lambda release: release.sign or "kendall" not in (release.method, release.estimator),
     "scree": lambda release: release.scree is None or len(release.scree["variances"]) == release.k,
     "histogram": _histogram_fits,
     "moments": _moments_fit,
-    "margins": lambda release: margins.from_dict(release.margins or {}).keys() <= set(release.columns),
+    "margins": lambda release: margins.from_dict(release.margins).keys() <= set(release.columns),
     "column_choice": _choice_fits,
     "array_lengths": lambda release: release.layout(),
 }

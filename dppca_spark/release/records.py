@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, NotRequired
 
-from pydantic import ConfigDict, Field, with_config
+from pydantic import Field
 from typing_extensions import TypedDict  # pydantic takes typing's own only from Python 3.12.
 
 Positive = Annotated[float, Field(gt=0)]
@@ -20,7 +20,9 @@ TOPICS = {
     "rare_variance": "directions",
     "stale_start": "directions",
     "weak_columns": "directions",
+    "not_ordinary": "directions",
     "mostly_missing": "scale",
+    "unseen_label": "scale",
     "beyond_floats": "shares",
     "skipped_rows": "count",
     "overlap": "count",
@@ -208,7 +210,7 @@ class DiagnosticsRecord(TypedDict):
     standardize: NotRequired[bool]
     public_scale: NotRequired[list[Positive | None] | None]
     """The divisors that the user gave."""
-    radius: NotRequired[Positive]
+    clipping: NotRequired[dict[str, NotNegative]]
     """The clipping norm that `robust` and a wide fit lend to `start_from`."""
     upgraded_from: NotRequired[Count]
     """The format that the release was first written in, if an older one. Its `angle_errors` cover the noise only."""
@@ -235,34 +237,3 @@ class LongFormRecord(TypedDict):
     unit_column: str
     item_column: str
     value_column: str | None
-
-
-@with_config(ConfigDict(strict=True, extra="allow", allow_inf_nan=False, hide_input_in_errors=True))
-class FileRecord(TypedDict):
-    """The keys of a release file, but for those that hold large arrays, which are checked in bulk."""
-
-    format_version: int
-    method: Literal["private", "kendall", "covariance"]
-    estimator: Literal["classical", "kendall", "robust"] | None
-    n: Count
-    columns: list[str]
-    k: int
-    sign: SignRecord | None
-    pairs: PairsRecord | None
-    privacy: PrivacyRecord | None
-    scree: ScreeRecord | None
-    histogram: HistogramRecord | None
-    alignment: AlignmentRecord | None
-    on_invalid: Literal["error", "skip", "fill"]
-    array_lengths: dict[str, Count]
-    array_names: dict[str, list[str]] | None
-    categories: dict[str, list[str]] | None
-    found_labels: list[str]
-    missing_values: list[float] | dict[str, list[float]] | None
-    types: dict[str, str]
-    ignored_columns: list[str]
-    column_choice: ChoiceRecord | None
-    long_form: LongFormRecord | None
-    warnings: list[str]
-    provenance: ProvenanceRecord
-    diagnostics: DiagnosticsRecord

@@ -1,5 +1,6 @@
-"""A release applied to a table's rows. Scores, predictions and rebuilt rows are all `(rows - center) @ weights + offset`.
+"""A release applied to a table's rows.
 
+Scores, predictions and rebuilt rows are all `(rows - center) @ weights + offset`.
 The results are NOT private: each is as sensitive as its row.
 """
 
@@ -135,26 +136,6 @@ def predict(
     return with_columns(
         table, reading, engine, layout, ["prediction"], model, needs=list(weights), shape="series"
     )
-
-
-def sample_scores(release: ReleaseData, n: int, group: str | None, seed: int | None) -> np.ndarray:
-    """Points that fall in a cell of the histogram as often as its count says, and uniformly within it."""
-    histogram = release.histogram
-    if histogram is None:
-        raise OptionError("This release has no histogram to draw from. Fit with `histogram=True`.")
-    for name, value in (("n", n), ("seed", 0 if seed is None else seed)):
-        if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
-            raise OptionError(f"`{name}` must be a whole number from 0 up, not {value!r}.")
-    groups = histogram.get("groups", {})
-    if group is not None and str(group) not in groups:
-        raise OptionError(f"The histogram has no group {group!r}. Its groups are {list(groups)}.")
-    counts = np.array(histogram["counts"] if group is None else groups[str(group)])
-    if not counts.any():
-        raise OptionError("These counts are all zero, so there is nothing to draw from.")
-    random = np.random.default_rng(seed)
-    x, y = np.unravel_index(random.choice(counts.size, n, p=counts.ravel() / counts.sum()), counts.shape)
-    across, up = np.array(histogram["x_edges"]), np.array(histogram["y_edges"])
-    return np.column_stack([random.uniform(across[x], across[x + 1]), random.uniform(up[y], up[y + 1])])
 
 
 def at_full_width(release: ReleaseData, values: Any) -> Any:

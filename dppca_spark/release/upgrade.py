@@ -77,7 +77,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
     new["privacy"] = old["privacy"] and _privacy(old, new["provenance"])
     new["diagnostics"] = _diagnostics(old) | {"upgraded_from": version}
     if sums := old["moments"]:
-        new["diagnostics"] |= _scaling(sums, old["scale"])
+        new["diagnostics"] |= _lent(sums, old)
     new["moments"] = _moments(old)
     return new
 
@@ -93,17 +93,14 @@ def _moments(old: dict[str, Any]) -> dict[str, Any] | None:
     return Moments.of(old["columns"], old["n"], means, matrix, unit=np.where(scale > 0, scale, 1.0)).to_dict()
 
 
-def _scaling(sums: dict[str, Any], scale: list[float] | None) -> dict[str, Any]:
+def _lent(sums: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
     """What `start_from` and `merge` took from the old sums. There a scale of 0 marked a standardized column."""
-    units, divisors = np.array(sums["units"], float), np.array(sums["scale"], float)
-    shown = np.ones(len(units)) if scale is None else np.array(scale, float)
-    stretch = units[shown > 0] / shown[shown > 0]
-    return {
-        "standardize": bool(((divisors == 0) & (units > 0)).any()),
-        "public_scale": [None if one in (0, 1) else one for one in divisors.tolist()],
-        "radius": sums["radius"] * (float(stretch.mean()) if len(stretch) else 1.0),
-        **({"bound": sums["weighting"]["bound"]} if "weighting" in sums else {}),
-    }
+    standardize = any(scale == 0 < unit for scale, unit in zip(sums["scale"], sums["units"], strict=True))
+    clipping = {key: sums[key] for key in ("radius", "cut")}
+    clipping["bound"] = sums.get("weighting", {}).get("bound", 1.0)
+    clipping["faded"] = (old["diagnostics"]["clipped_rows"] or 0) / max(old["n"], 2)
+    given = [None if scale in (0, 1) else scale for scale in sums["scale"]]
+    return {"standardize": standardize, "public_scale": given, "clipping": clipping}
 
 
 def _provenance(old: dict[str, Any]) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from dppca_spark.errors import Finding, OptionError
-from dppca_spark.methods import margins
+from dppca_spark.errors import OptionError
+from dppca_spark.methods import kendall, margins, wide
 from dppca_spark.methods.directions import decompose, how_many, principal
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.methods.frame import by_name
+from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
 from dppca_spark.release import checks, cost
 from dppca_spark.release.checks import R
@@ -27,8 +28,12 @@ from dppca_spark.tables.layout import Layout
 
 _ROUNDING_DEGREES = 1e-4  # Rounding alone can put this angle between two exact fits of one table.
 _CHANCE_SIGMAS = (
-    3  # A Gaussian matrix's norm passes its typical size by so many deviations once in 100 at most.
+    3  # A Gaussian matrix's norm passes its typical size by so many deviations under once in 100.
 )
+_NO_DIAGNOSTICS = {
+    **dict.fromkeys(("clipped_rows", "usable_rows", "noise", "scale_errors")),
+    "measured_shares": 0,
+}
 
 
 def write_up(
@@ -54,62 +59,71 @@ def write_up(
         n: The count of people, noisy where it is private.
     """
     facts = layout.facts() | {"method": options.method, "on_invalid": options.on_invalid, "n": round(n)}
-    facts |= {"sign": _sign_record(options), "pairs": estimate.diagnostics.get("pairs")}
-    if facts["column_choice"]:
-        facts["column_choice"] |= {
-            "places": estimate.chosen,
-            "variance_share": estimate.diagnostics["variance_share"],
-        }
+    facts |= {"sign": None, "pairs": estimate.diagnostics.get("pairs")}
+    if "kendall" in (options.method, options.estimator):
+        radii = {"radius": options.radius, "inner_radius": options.inner_radius}
+        facts["sign"] = {"name": options.spatial_sign.name, "bound": options.spatial_sign.bound, **radii}
+    if choice := facts["column_choice"]:
+        choice |= {"places": estimate.chosen, "variance_share": estimate.diagnostics["chosen_share"]}
     if not (options.scree or options.histogram):
         estimate = replace(estimate, scree=None)
     used = earlier if privacy else ()
     records = distinct(record for role, release in used for record in lineage(release, role))
     release = release_of(estimate, facts, privacy, {**provenance, "earlier": records})
-    for role, reference in earlier:
-        if role == "align_to":
-            release = with_signs_of(release, reference)
-            release = replace(release, alignment=_alignment(release, reference))
+    if reference := dict(earlier).get("align_to"):
+        release = with_signs_of(release, reference)
+        release = replace(release, alignment=_alignment(release, reference))
     outside = any(identity(one) not in held or "public_only" in one.codes for _, one in used)
-    inherited = [
-        finding for _, one in used for finding in one.coded_warnings if finding.code == "fitted_step"
-    ]
+    doubts = [found for _, one in used for found in one.coded_warnings if found.code == "fitted_step"]
     return checks.with_warnings(
-        release, [*estimate.findings, *inherited], outside and bool(provenance.get("ledger"))
+        release, [*estimate.findings, *doubts], outside and bool(provenance.get("ledger"))
     )
 
 
-def release_of(
-    estimate: Estimate,
-    facts: Mapping[str, Any],
-    privacy: Mapping[str, Any] | None,
-    provenance: Mapping[str, Any],
-) -> ReleaseData:
+def release_of(estimate: Estimate, facts: Mapping[str, Any], privacy: Any, provenance: Any) -> ReleaseData:
     """The checked release of an estimate and of its public `facts`, with its cost but no warnings yet."""
     provenance = {**NO_PROVENANCE, "version": import_module("dppca_spark").__version__, **provenance}
-    diagnostics = dict.fromkeys(("clipped_rows", "usable_rows", "noise", "scale_errors")) | {
-        "measured_shares": 0
-    }
-    diagnostics |= {
-        key: one for key, one in estimate.diagnostics.items() if key not in ("pairs", "variance_share")
-    }
+    if privacy:
+        provenance["id"] = _name(estimate, provenance["earlier"])
+        privacy = {**privacy, **cost.with_earlier(privacy, provenance)}
+    estimator, unwarned = (
+        estimate.estimator if privacy else None,
+        {"codes": [], "topics": [], "warning_columns": []},
+    )
     content = {
         **facts,
         **_results(estimate),
         "format_version": FORMAT_VERSION,
-        "estimator": estimate.estimator if privacy else None,
+        "estimator": estimator,
         "columns": estimate.columns,
+        "privacy": privacy,
+        "provenance": provenance,
         "histogram": estimate.histogram,
         "alignment": None,
         "moments": estimate.moments and estimate.moments.to_dict(),
         "margins": margins.to_dict(estimate.margins) if estimate.margins else None,
         "warnings": [],
-        "diagnostics": diagnostics
-        | {"asked": estimate.estimator, "codes": [], "topics": [], "warning_columns": []},
+        "diagnostics": {**_NO_DIAGNOSTICS, **estimate.diagnostics, "asked": estimator, **unwarned},
     }
-    if privacy:
-        provenance["id"] = _name(estimate, provenance["earlier"])
-        privacy = {**privacy, **cost.with_earlier(privacy, provenance)}
-    return ReleaseData.from_dict(content | {"privacy": privacy, "provenance": provenance}, "The new release")
+    return ReleaseData.from_dict(content, "The new release")
+
+
+def analysed(
+    like: ReleaseData, sums: Moments | kendall.Signs, k: int, chosen_share: float | None
+) -> Estimate:
+    """These sums, post-processed as that release's were. `chosen_share` is for the columns of a wide table."""
+    if isinstance(sums, kendall.Signs):
+        return kendall.principal(
+            sums, k, like.estimator, like.sign is None or like.sign["name"] == "spherical"
+        )
+    if chosen_share is not None:
+        return wide.principal(sums, k, chosen_share)
+    return principal(sums, k, is_standardized(like), public_scale(like, sums.columns))
+
+
+def sums_of(release: ReleaseData) -> Moments | kendall.Signs:
+    """What a release measured, which can be pooled and analysed again."""
+    return release.to_moments() or kendall.Signs.stored(release)
 
 
 def identity(release: ReleaseData) -> str:
@@ -138,31 +152,24 @@ def distinct(records: Iterable[EarlierRecord]) -> list[EarlierRecord]:
 def check_earlier(release: ReleaseData, role: str, options: Options) -> None:
     """Refuse, before the charge, an earlier release that cannot serve a fit with these options in this role."""
     name = "An earlier stage's release" if role == "upstream" else f"`{role}`"
-    if options.private and release.privacy is None:
-        raise OptionError(
-            f"{name} is not private, and its exact values would show through. Use a private release."
+    if options.private and (release.privacy is None or release.void):
+        cause = (
+            "has a void guarantee, as its pipeline learned from the rows"
+            if release.void
+            else "is not private"
         )
-    if options.private and release.void:
-        raise OptionError(
-            f"{name} has a void guarantee, as a step before its fit learned from the rows, and its numbers would "
-            "show through. Use another release."
-        )
+        raise OptionError(f"{name} {cause}, and its numbers would show through. Use a private release.")
     if role != "start_from" or release.privacy is None:
         return
-    if options.estimator not in (None, "kendall", release.estimator):
+    other_rows = (options.per_unit == "rows") != (release.privacy["per_unit"] == "rows")
+    differences = {
+        f'`estimator="{options.estimator}"`': options.estimator not in ("kendall", release.estimator),
+        "this `privacy_unit` and `per_unit`": other_rows,
+        "`standardize=True`": options.standardize and release.scale is None and release.moments is None,
+    }
+    for option in filter(differences.get, differences):
         raise OptionError(
-            f"{name} is a release of the {release.estimator} estimator, and holds no clipping norm for "
-            f"{options.estimator}. Start from a release of the same estimator."
-        )
-    per_unit = release.privacy["per_unit"] if release.privacy["privacy_unit"] else "mean"
-    if options.per_unit is not None and (options.per_unit == "rows") != (per_unit == "rows"):
-        raise OptionError(
-            f'{name} has scales and bounds that do not hold for `per_unit="{options.per_unit}"`. Start from a release '
-            "that was fitted with the same `privacy_unit` and `per_unit`."
-        )
-    if options.standardize and release.scale is None and release.moments is None:
-        raise OptionError(
-            f"{name} has no scales to reuse. Drop `standardize`, or start from a release that has."
+            f"{name} has no scales or clipping norm for {option}. Start from a release fitted so."
         )
 
 
@@ -183,7 +190,7 @@ def start_of(release: ReleaseData) -> Start:
         release.scale,
         release.to_moments(),
         margins.from_dict(release.margins),
-        release.column_choice and np.array(release.column_choice["places"]),  # type: ignore[arg-type]
+        np.array(release.column_choice["places"]) if release.column_choice else None,
         is_standardized(release),
         dict(release.diagnostics),
     )
@@ -201,17 +208,16 @@ def public_scale(release: ReleaseData, columns: Sequence[str]) -> np.ndarray:
 
 def with_k(release: R, k: int | float) -> R:
     """The same release with another number of directions. It holds its whole matrix, so that costs nothing."""
-    width, k = len(release.columns), Options.of({"k": k, "method": "covariance"}).k
+    width, k = len(release.columns), Options.of({"k": 0 if k is None else k, "method": "covariance"}).k
     if k > width:
         raise OptionError(f"`k` is {k}, but the number of columns is {width}. Choose from 1 to {width}.")
     if k < 1 and (release.moments is None or release.variance_shares is None):
-        raise OptionError(
-            'A share for `k` needs the measured shares of `estimator="classical"`. Give a whole number.'
-        )
+        raise OptionError('A share for `k` needs `estimator="classical"`. Give a whole number.')
     k = how_many(k, release.eigenvalues if release.variance_shares is None else release.variance_shares)
     if k == release.k:
         return release
-    again = _estimate_again(release, k)
+    choice = release.column_choice
+    again = analysed(release, sums_of(release), k, choice["variance_share"] if choice else None)
     errors = again.angle_errors
     if errors is not None and release.angle_errors is not None:
         errors = np.r_[release.angle_errors[:k], errors[release.k :]]
@@ -226,7 +232,8 @@ def with_k(release: R, k: int | float) -> R:
         scree={"variances": variances} if len(variances) == k else None,
         histogram=release.histogram if k >= 2 else None,
     )
-    return _judged_again(changed, again, ("span_errors",))
+    spans = {key: value for key, value in again.diagnostics.items() if key == "span_errors"}
+    return _judged_again(changed, again, spans)
 
 
 def with_standardize(release: R, standardize: bool) -> R:
@@ -242,13 +249,10 @@ def with_standardize(release: R, standardize: bool) -> R:
     if standardize == is_standardized(release):
         return release
     scale = None if standardize else public_scale(release, release.columns)
-    again = replace(principal(moments, release.k, standardize, scale), center=release.center)
-    again = replace(
-        again,
-        scree=again.scree if release.scree else None,
-        diagnostics=again.diagnostics | {"standardize": bool(standardize)},
-    )
-    return _judged_again(replace(release, **_results(again), histogram=None), again, again.diagnostics)
+    again = principal(moments, release.k, standardize, scale)
+    again = replace(again, center=release.center, scree=again.scree if release.scree else None)
+    changed = replace(release, **_results(again), histogram=None)
+    return _judged_again(changed, again, again.diagnostics | {"standardize": bool(standardize)})
 
 
 def with_signs_of(release: R, reference: ReleaseData) -> R:
@@ -259,11 +263,9 @@ def with_signs_of(release: R, reference: ReleaseData) -> R:
     for axis, edges in enumerate(("x_edges", "y_edges") if histogram else ()):
         if signs[axis] < 0:
             histogram[edges] = [-edge for edge in reversed(histogram[edges])]
-            for holder, key in [
-                (histogram, "counts"),
-                *((histogram["groups"], one) for one in histogram.get("groups", ())),
-            ]:
-                holder[key] = np.flip(holder[key], axis).tolist()
+            histogram["counts"] = np.flip(histogram["counts"], axis).tolist()
+            for group, counts in histogram.get("groups", {}).items():
+                histogram["groups"][group] = np.flip(counts, axis).tolist()
     return replace(release, directions=release.directions * signs, histogram=histogram)
 
 
@@ -274,42 +276,12 @@ def _results(estimate: Estimate) -> dict[str, Any]:
     return {key: getattr(estimate, key) for key in keys} | {"k": estimate.directions.shape[1], "scree": scree}
 
 
-def _estimate_again(release: ReleaseData, k: int) -> Estimate:
-    """The release's post-processing, for another k."""
-    moments = release.to_moments()
-    if moments is None:
-        return of_signs(release, release.matrix, release.sigma or 0.0, k)
-    started = any(record["role"] == "start_from" for record in release.provenance["earlier"])
-    lent = started or not is_standardized(release)
-    return principal(
-        moments,
-        k,
-        is_standardized(release),
-        release.scale if lent else public_scale(release, release.columns),
-    )
-
-
-def _judged_again(release: R, again: Estimate, keys: Iterable[str]) -> R:
-    """With the warnings, and these keys of the diagnostics, that follow from the new directions."""
-    diagnostics: Any = release.diagnostics | {
-        key: again.diagnostics[key] for key in keys if key in again.diagnostics
-    }
+def _judged_again(release: R, again: Estimate, diagnostics: Any) -> R:
+    """With the warnings that follow from the new directions, and these of their diagnostics."""
     kept = [one for one in release.coded_warnings if one.code not in checks.OF_DIRECTIONS]
-    changed = replace(release, diagnostics=diagnostics, alignment=None)
-    fresh: list[Finding] = [*again.findings, *(checks.about_directions(changed) if release.privacy else ())]
-    return checks.with_findings(changed, [*kept, *fresh])
-
-
-def _sign_record(options: Options) -> dict[str, Any] | None:
-    if "kendall" not in (options.method, options.estimator):
-        return None
-    sign = options.spatial_sign
-    return {
-        "name": sign.name,
-        "bound": sign.bound,
-        "radius": options.radius,
-        "inner_radius": options.inner_radius,
-    }
+    changed = replace(release, diagnostics=release.diagnostics | diagnostics, alignment=None)
+    fresh = [one for one in again.findings if one.code in checks.OF_DIRECTIONS]
+    return checks.with_findings(changed, [*kept, *fresh, *checks.about_directions(changed)])
 
 
 def _name(estimate: Estimate, earlier: Sequence[EarlierRecord]) -> str:
@@ -317,11 +289,7 @@ def _name(estimate: Estimate, earlier: Sequence[EarlierRecord]) -> str:
 
     A merge draws no noise, and can have the values of another merge. So the name also follows from all that it lists.
     """
-    moments = estimate.moments and [
-        estimate.moments.count,
-        estimate.moments.means,
-        np.diag(estimate.moments.matrix),
-    ]
+    moments = estimate.moments and [estimate.moments.count, estimate.moments.means]
     values = [estimate.eigenvalues, moments, sorted(record["id"] for record in earlier)]
     return hashlib.sha256(json.dumps(plain(values)).encode()).hexdigest()[:32]
 
@@ -336,10 +304,8 @@ def _alignment(release: ReleaseData, reference: ReleaseData) -> Any:
     k = min(release.k, reference.k)
     new, old = release.directions[:, :k], _directions_over(reference, release.columns)[:, :k]
     sine = min(float(np.linalg.norm(new - old @ (old.T @ new), 2)), 1.0)
-    degrees, chance = (
-        math.degrees(math.asin(sine)),
-        min(math.hypot(_chance(release, k), _chance(reference, k)), 90.0),
-    )
+    degrees = math.degrees(math.asin(sine))
+    chance = min(math.hypot(_chance(release, k), _chance(reference, k)), 90.0)
     return {
         "sine": sine,
         "degrees": degrees,
