@@ -222,7 +222,7 @@ class Ledger:
     def not_ready(self, charge: Charge, steps: Sequence[Mapping[str, Any]]) -> None:
         """Lower a charge to the cost of `steps`, which are all that its run drew, and keep the rest for a retry."""
         used = math.fsum(step["mu_squared"] for step in steps)
-        if not 0 < used < charge.entry.mu_squared:
+        if charge.paid or not 0 < used < charge.entry.mu_squared:  # Replayed answers were all drawn before.
             return
         counts = [Count.model_validate(dict(step)) for step in (*charge.counts, *steps)]
         try:

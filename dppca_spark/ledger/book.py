@@ -84,6 +84,7 @@ class Request(_Model):
 class Entry(Request):
     """A charge. Its `mu_squared` is what it costs, without the counts that earlier attempts paid for."""
 
+    time: str
     id: str
     file: str = Field(pattern=r"^[0-9a-f]{32}\.json$")
     """Where its release is kept. Charges of one release ID share it, so the first release stored is everyone's."""

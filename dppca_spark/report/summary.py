@@ -21,7 +21,11 @@ def summary(release: ReleaseData, verbose: bool = False, warnings: bool = True) 
     found = [release.provenance["title"], words.headline(release), *words.scope(release)]
     results = [*table, *notes(release, MOST_COLUMNS), *words.about_directions(release)]
     promise = [words.guarantee(release), *words.about_cost(release), *words.rows_used(release)]
-    blocks = [found, [*results, *words.about_columns(release)], [*promise, words.spending(release)]]
+    blocks: list[Sequence[str | None]] = [
+        found,
+        [*results, *words.about_columns(release)],
+        [*promise, words.spending(release)],
+    ]
     if verbose:
         steps = aligned(step_rows(release.privacy["steps"])) if release.privacy else []
         blocks.append([f"Settings: {settings(release)}", *steps])

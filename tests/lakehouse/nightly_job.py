@@ -11,8 +11,8 @@ spark = SparkSession.builder.config("spark.sql.sources.default", "delta").getOrC
 spark.sparkContext.setLogLevel("OFF")
 
 total = ["--epsilon", "1", "--delta", "1e-6"]
-main(["ledger", "init", "table:book", *total, "--neighbors", "add-remove", "--partition-by", "day"])
+main(["ledger", "init", "table:book", *total, "--partition-by", "day"])
 night = ["--ledger", "table:book", "--partition", "2026-02-01", "--release-id", "night"]
-main(["fit", table, "--estimator", "classical", *total, *night, "--output", "night.json"])
+main(["fit", table, *total, *night, "--output", "night.json"])
 main(["fit", table, "--method", "covariance", "--output", "twin.json"])
 main(["transform", "night.json", table, "--output", "table:scores", "--overwrite"])

@@ -16,21 +16,21 @@ import pandas as pd
 import pytest
 
 import dppca_spark as dp
-from dppca_spark.core.budget import Budget
+from dppca_spark import files
 from dppca_spark.errors import InputError, LedgerError
-from dppca_spark.ledger import accounts, table
-from dppca_spark.ledger.accounts import Ledger, Request
+from dppca_spark.ledger import delta
+from dppca_spark.ledger.accounts import Ledger
+from tests.privacy import ledgers
 
-BUDGET = Budget(1.0, 1e-6)
 TWO = 1.5  # At delta 1e-6, two releases of epsilon 1 cost 1.46 and three cost 1.81.
 
 
 def asking(release_id, partition=None, **options):
-    return Request(BUDGET, BUDGET.mu**2, None, release_id, options, "add-remove", partition)
+    return ledgers.asking(release_id, partition=partition, options=options)
 
 
 def started(name, epsilon):
-    return Ledger.init(f"table:{name}", epsilon, 1e-6, neighbors="add-remove", partition_by="day")
+    return Ledger.init(f"table:{name}", epsilon, 1e-6, partition_by="day")
 
 
 def charges(lake, name):
@@ -53,7 +53,7 @@ def roomy(lake):
 @pytest.fixture
 def unlocked(monkeypatch):
     """Leave the races to Delta, as on a cloud's storage. On a local disk, our own lock would decide them."""
-    monkeypatch.setattr(table, "locked", lambda folder: contextlib.nullcontext(True))
+    monkeypatch.setattr(delta, "locked", lambda folder: contextlib.nullcontext())
 
 
 def test_racing_runs_start_one_ledger_and_never_overspend_it(lake, unlocked):
@@ -76,15 +76,15 @@ def test_racing_runs_start_one_ledger_and_never_overspend_it(lake, unlocked):
 
 
 def test_a_large_release_comes_back_whole_to_a_run_that_stores_second(roomy):
-    ledger, large = Ledger(roomy), random.Random(0).randbytes(table.PIECE_BYTES + 1000)
-    charge = accounts.Charge("0" * 32 + ".json")
+    ledger, large = Ledger(roomy), random.Random(0).randbytes(delta.PIECE_BYTES + 1000)
+    charge = ledger.charge(asking(None))
     assert ledger.store(charge, large) == large
     assert Ledger(roomy).store(charge, b"second") == large
 
 
 def test_users_text_stays_text_and_neither_a_lost_reply_nor_a_rerun_pays_again(roomy):
     text = "'); DROP TABLE roomy; -- \\' ${spark.master} {x} :p ? é\n\0"
-    ledger, wanted = failing(Ledger(roomy), 0, table.Outage("lost")), asking(text, text, where=text)
+    ledger, wanted = failing(Ledger(roomy), 0, files.Outage("lost")), asking(text, text, where=text)
     assert ledger.store(ledger.charge(wanted), text.encode()) == text.encode()
     assert Ledger(roomy).charge(wanted).release == text.encode()
     (entry,) = (one for one in ledger.summary()["releases"] if one["release_id"] == text)
@@ -95,7 +95,7 @@ def test_a_nightly_fit_is_charged_to_the_table_and_held_by_it(roomy):
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 3)), columns=["a", "b", "c"])
     release = dp.fit(rows.assign(day="mon"), epsilon=1, delta=1e-6, ledger=roomy, partition="mon")
     assert release.provenance["ledger"]["path"] == roomy and release.neighbors == "add-remove"
-    assert Ledger(roomy).holds(release)
+    assert Ledger(roomy).holds(release.provenance)
 
 
 class Crash(BaseException):
@@ -116,8 +116,7 @@ def failing(ledger, step, fault):
     return ledger
 
 
-def test_a_crash_after_any_write_never_understates_or_gives_two_results(lake, roomy, monkeypatch):
-    monkeypatch.setattr(accounts, "TWIN_SECONDS", 0)
+def test_a_crash_after_any_write_never_understates_or_gives_two_results(lake, roomy):
     for step, written in enumerate([b"the charge", b"the rows", b"the claim"]):
         ledger = failing(Ledger(roomy), step, Crash())
         with pytest.raises(Crash):
@@ -167,10 +166,10 @@ def test_only_a_delta_table_of_our_own_making_is_a_ledger(lake, roomy):
     lake.sql("CREATE VIEW viewed AS SELECT * FROM roomy")
     for name, message in [
         ("patients", "exists and is not a ledger"),
-        ("copied", "must be a Delta table"),
-        ("ice.db.copied", "must be a Delta table"),
-        ("ice.db.new", "Cannot create"),
-        ("viewed", "must be a Delta table"),
+        ("copied", "not a Delta table"),
+        ("ice.db.copied", "not a Delta table"),
+        ("ice.db.new", "Cannot use"),
+        ("viewed", "not a Delta table"),
         ("roomy", "already exists"),
         ("absent.new", "SCHEMA_NOT_FOUND"),
         ("a; DROP TABLE roomy", "names no table"),
@@ -185,7 +184,7 @@ def test_only_a_delta_table_of_our_own_making_is_a_ledger(lake, roomy):
 
 
 def test_a_table_whose_updates_all_win_is_refused_at_init(lake, monkeypatch):
-    monkeypatch.setattr(table.TableStore, "_update", lambda *_: True)
+    monkeypatch.setattr(delta.DeltaStore, "_update", lambda *_: True)
     with pytest.raises(InputError, match="let two writers make the same update"):
         started("lax", 1)
     with pytest.raises(InputError, match="no ledger"):
@@ -193,5 +192,5 @@ def test_a_table_whose_updates_all_win_is_refused_at_init(lake, monkeypatch):
 
 
 def test_a_table_on_s3_whose_log_knows_only_one_driver_is_refused(lake, s3):
-    with pytest.raises(InputError, match="two clusters make the same commit"):
+    with pytest.raises(InputError, match="S3DynamoDBLogStore"):
         started(f"delta.`s3a://bucket/{secrets.token_hex(4)}`", 1)
