@@ -42,6 +42,8 @@ class Stream:
     size: int = 0
     """The files' bytes."""
     in_memory: bool = False
+    typed: bool = True
+    """Whether the types are stored with the table, and not what its cells voted for."""
     check_unchanged: Callable[[], None] = lambda: None
     """Raises a RunError if the files are no longer those that were listed."""
     indexes: Collection[str] = ()
@@ -78,6 +80,12 @@ def stored_type(kind: pa.DataType) -> pa.DataType:
     if types.is_dictionary(kind):
         return stored_type(kind.value_type)
     return pa.string() if str(kind) in ("large_string", "string_view") else kind
+
+
+def without_views(column: pa.Array) -> pa.Array:
+    """polars gives text and bytes as views, for which Arrow has few functions."""
+    plain = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(column.type))
+    return column if plain is None else column.cast(plain)
 
 
 def type_name(kind: pa.DataType) -> str:

@@ -28,7 +28,7 @@ from dppca_spark.errors import InputError
 from dppca_spark.tables import survey
 from dppca_spark.tables.cells import Batches, Piece, Stream, without_cells
 from dppca_spark.tables.keys import matches
-from dppca_spark.tables.layout import Selection, require_unique
+from dppca_spark.tables.layout import Selection
 from dppca_spark.tables.listing import File, Listing
 
 BLOCK = 4 << 20
@@ -54,8 +54,9 @@ _NOT_CSV = {
     rb"PAR1[\x00-\x1f]|ARROW1\0": "Parquet or Feather. Pick one kind of file with a glob like *.csv",
     rb"[^\r\n]{0,40}[\x00\x02-\x08]": "neither CSV nor Parquet. Name its `format`, or its `encoding` (utf-16-le?)",
 }
-_TOTAL = (
-    r"(?i)\W*((grand |sub-?)?total(s|e|es|t)?|totaal|sum|summe|somme|suma|gesamt(summe)?|итого|合計|合计)\W*"
+_TOTAL = re.compile(
+    r"(?i)(?:^|[,;|\t])[ \"]*((grand |sub-?)?total(s|e|es|t)?|totaal|sum|summe|somme|suma|gesamt(summe)?|итого|合計|合计)"
+    r"[ :\"]*(?:$|[,;|\t])"
 )
 
 
@@ -105,7 +106,9 @@ def open_csv(listing: Listing, reading: Any, selection: Selection) -> tuple[Stre
 def converted(table: Stream, types: survey.Types) -> Stream:
     """With float64 in the numeric columns, and null for a cell that is no number."""
     schema = pa.schema({n: pa.float64() if n in types.numeric else pa.string() for n in table.schema.names})
-    return replace(table, schema=schema, pieces=[partial(_convert, piece, types) for piece in table.pieces])
+    return replace(
+        table, schema=schema, pieces=[partial(_convert, piece, types) for piece in table.pieces], typed=False
+    )
 
 
 def _convert(piece: Piece, types: survey.Types, names: Sequence[str]) -> Batches:
@@ -208,8 +211,8 @@ def _blocks(dialect: Dialect, file: File) -> Iterator[tuple[Header, str]]:
                     "repeats, or give the original files as a folder or a glob."
                 )
             yield header, text
-        last = text.rstrip().rpartition("\n")[2].split(header.delimiter)[0]
-        if not dialect.selection.lenient and re.fullmatch(_TOTAL, last) and text.count(last) == 1:
+        last = _TOTAL.search(text.rstrip().rpartition("\n")[2])
+        if last and not dialect.selection.lenient and text.count(last[1]) == 1:
             raise InputError(f"The last row of {file} seems to hold the totals of the others. Remove it.")
 
 
@@ -255,6 +258,10 @@ def _whole_records(blocks: Iterator[str], delimiter: str, dialect: Dialect, file
     for block in blocks:
         text, rest = rest + block, ""
         if '"' in text:
+            if delimiter != " " and (
+                f'{delimiter} "' in text or '" ' in text or '  "' in text or '\n "' in text
+            ):
+                text = re.sub(rf'(?<![^{gap}\n]) *({quoted}+") *(?=[{gap}\n])', r"\1", text)  # Padding.
             # Were \" taken for a cell's end, that cell could pose as rows. Its true end is then a loose quote.
             backslashed |= '\\"' in text and not dialect.escape
             loose = rf'[^"{gap}\n]*' if backslashed else rf'(?:"(?:[^"\n]|"")*")?[^"{gap}\n][^{gap}\n]*|'
@@ -263,7 +270,6 @@ def _whole_records(blocks: Iterator[str], delimiter: str, dialect: Dialect, file
                 if not matches(cell, rf"{cells}{quoted}\z")[0]:
                     rest = text
                     break
-                # The open cell begins at the last run of an odd number of quotes, and its record before that.
                 end = _last_record(text, delimiter)
                 text, rest = text[:end], text[end:]
         if len(rest) > LONGEST_RECORD:
@@ -302,10 +308,10 @@ def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
     lines = _candidates(top, start, delimiter)
     named = dialect.selection.named - file.folders.keys()
     header = _first_of_words(lines, top, named, file) if dialect.skip_rows is None else next(lines, None)
-    if header is None or not (delimiter or len(header.names) > 1):
+    if header is None or (len(header.names) == 1 and not delimiter and re.search("[ :^~]", header.names[0])):
         raise InputError(
-            f"{file} has one column, or a delimiter that is not known. Pass `delimiter`, such as comma, space, or "
-            "whitespace for aligned columns."
+            f"{file} has no usual delimiter in its header. Pass `delimiter`, such as space, or whitespace for "
+            "aligned columns, or comma if there is one column."
         )
     rows, names = _rows(top, header), header.names[: _width(header.names)]
     if not (survey.are_words(names) or _is_scale(names, rows)):
@@ -313,7 +319,8 @@ def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
             f"The line after `skip_rows` in {file} holds numbers, and may be a row, which must not become names in "
             "a release. Pass `names` with the columns, and `skip_rows` with the lines above the rows."
         )
-    require_unique(filter(None, names))
+    if len(set(names) - {""}) < sum(map(bool, names)):
+        raise InputError(f"The header of {file} repeats a name. Rename one, or pass `skip_rows` and `names`.")
     if len(rows) > 1 and all(names) and all(_width(row) == len(names) + 1 for row in rows):
         raise InputError(
             f"{file} has no header for one of its columns. If that is the first, as with R's row names, skip the "

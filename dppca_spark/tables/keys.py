@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from dppca_spark.errors import InputError, OptionError
-from dppca_spark.tables.cells import MISSING_LABEL, NUMERIC, type_name, without_cells
+from dppca_spark.tables.cells import MISSING_LABEL, NUMERIC, type_name, without_cells, without_views
 
 SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 """All of Unicode's white space, the last of which is U+3000."""
@@ -241,8 +241,7 @@ def comparable(column: pa.Array, name: str) -> pa.Array:
         raise InputError(f'Column "{name}" cannot hold IDs or labels. Cast it to text or whole numbers.')
     if types.is_decimal(column.type) and column.type.bit_width < 128:
         return column.cast(pa.decimal128(column.type.precision, column.type.scale))
-    views = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
-    return column.cast(views.get(str(column.type), column.type))
+    return without_views(column)
 
 
 def _as_text(cells: pa.Array, name: str) -> pa.Array:

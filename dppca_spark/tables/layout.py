@@ -397,7 +397,8 @@ def choose_layout(table: Any, selection: Selection, count_lengths: Callable[[str
             sources[name] = declared or _voted_length(name, count_lengths(name))
     passed_over = {*sources, *read.named, *table.unnamed}
     ignored = tuple(name for name in kinds if name not in passed_over and read.columns is None)
-    plain = Layout(sources, read, ignored, types={name: cells.type_name(kinds[name]) for name in sources})
+    stored = {name: cells.type_name(kinds[name]) for name in sources if getattr(table, "typed", True)}
+    plain = Layout(sources, read, ignored, types=stored)
     require_width(sum(plain.widths), read)
     # A type that cannot hold the IDs or the listed labels is refused, whether or not the table has rows.
     for name in read.roles - {read.partition_by}:

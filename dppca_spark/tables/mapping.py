@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from dppca_spark.errors import InputError, OptionError, warn
 from dppca_spark.tables import cells, keys, memory
@@ -55,19 +56,20 @@ class Scorer:
         from scipy import sparse
 
         layout, unit = self.layout, str(self.layout.unit)
-        parts = [
-            (layout.ids(batch), layout.rows(batch), batch.column(unit)) for batch in batches if len(batch)
-        ]
-        if not parts:
+        found, read, written = [], [], []
+        for batch in filter(len, batches):
+            found.append(layout.ids(batch))
+            read.append(layout.rows(batch))
+            written.append(pc.take(*keys.distinct(batch.column(unit), unit)))
+        if not found:
             return
-        people, records = np.concatenate([p[0] for p in parts]), sparse.vstack([p[1] for p in parts]).tocoo()
+        people, records = np.concatenate(found), sparse.vstack(read).tocoo()
         whole = pa.FixedSizeBinaryArray.from_buffers(pa.binary(16), len(people), [None, pa.py_buffer(people)])
         distinct, owners = keys.distinct(whole, unit)
-        ids = (
-            pa.chunked_array([p[2] for p in parts])
-            .take(np.unique(owners, return_index=True)[1])
-            .combine_chunks()
-        )
+        firsts = np.empty(len(distinct), np.int64)
+        firsts[owners[::-1]] = np.arange(len(owners))[::-1]
+        ids = pa.chunked_array(written).take(firsts).combine_chunks()
+        ids = ids.cast(cells.stored_type(ids.type))
         rows = sparse.csr_array(
             (records.data, (owners[records.row], records.col)), (len(distinct), self.width)
         )
@@ -77,9 +79,7 @@ class Scorer:
                 f'No record has one of the release\'s items, so every "{unit}" gets the same result. Check that the '
                 f'items are spelled as in the fit, such as "{layout.columns[0]}".'
             )
-        order = pa.compute.sort_indices(
-            ids.dictionary_decode() if hasattr(ids, "dictionary") else ids
-        ).to_numpy()
+        order = pc.sort_indices(ids).to_numpy()
         for some in np.array_split(order, len(order) * self.width // (8 * cells.BATCH_CELLS) + 1):
             yield pa.record_batch([ids.take(some), *_nullable(self.of_rows(rows[some]))], [unit, *self.names])
 
@@ -128,7 +128,9 @@ def with_columns(
     added = [pa.field(name, pa.float64()) for name in names]
     if long:
         units = partial(_selected, lambda: scorer.by_unit(table.batches(read.reads), warns=True))
-        scored = Stream(pa.schema([table.schema.field(read.unit), *added]), [units])
+        scored = Stream(
+            pa.schema([(read.unit, cells.stored_type(table.schema.field(read.unit).type)), *added]), [units]
+        )
     elif kind == "arrow" and shape == "added":
         pieces = [
             partial(_selected, partial(_scored, piece, table.schema.names, scorer)) for piece in table.pieces
@@ -159,7 +161,7 @@ def _scorer(layout: Layout, places: np.ndarray, count: int, names: Sequence[str]
 def _restricted(
     layout: Layout, needs: Collection[str] | None, present: Any
 ) -> tuple[Layout, np.ndarray, int]:
-    """The layout of only the sources that are needed, where its columns stand in the release, and the release's width."""
+    """The layout of the sources that are needed, its columns' places in the release, and the release's width."""
     columns = layout.chosen or layout.columns
     places = np.full(sum(layout.widths), -1)
     places[slice(None) if layout.choice is None else layout.choice["places"]] = np.arange(len(columns))

@@ -172,9 +172,9 @@ def _piece(columns: Mapping[str, Any], rows: slice, names: Sequence[str]) -> cel
 
 def _arrow(part: Any) -> pa.Array:
     if isinstance(part, pa.ChunkedArray):
-        return part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
+        part = part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
     if isinstance(part, pa.Array):
-        return part
+        return cells.without_views(part)
     if hasattr(part, "indptr"):
         count, offsets = part.shape[0], pa.array(part.indptr, pa.int32())
         stored = [pa.ListArray.from_arrays(offsets, _arrow(one)) for one in (part.indices, part.data)]
@@ -203,7 +203,7 @@ def _from_pandas(frame: Any, selection: Selection, where: str | None) -> Stream:
     features, roles = set(selection.candidates(names)), selection.roles
     series = [column for _, column in frame.items()]
     unit = selection.unit if selection.unit in names else None
-    ids = unit and _pandas_column(series[names.index(unit)], unit, selection, None)
+    ids: Any = None if unit is None else _pandas_column(series[names.index(unit)], unit, selection, None)
     for name, one in zip(names, series, strict=True):
         column = ids if name == unit else _pandas_column(one, name, selection, name in features)
         if column is None and (name in features or name in roles or mentions(where, name)):
@@ -246,7 +246,7 @@ def _pandas_column(series: Any, name: str, selection: Selection, feature: bool |
             return pa.array(
                 series.sparse.to_dense() if hasattr(series, "sparse") else series, from_pandas=True
             )
-        objects = np.where(series.isna().to_numpy(), None, series.to_numpy())  # type: ignore[call-overload]
+        objects: Any = np.where(series.isna().to_numpy(), None, series.to_numpy())
         return _from_objects(objects, name, selection, bool(feature) and selection.columns is not None)
     return None
 

@@ -134,7 +134,7 @@ def has_spark() -> bool:
 
 def _open_files(
     place: Source, reading: Any, selection: Selection, engine: str | None, for_fit: bool
-) -> tuple[Stream, bool]:
+) -> tuple[Any, bool]:
     on_spark = _on_spark(engine, reading.where and "`where`")
     listing, column = list_files(place.name), selection.partition_by
     if not listing.files:
@@ -160,6 +160,8 @@ def _open_files(
     else:
         _refuse_given(reading, TEXT_OPTIONS, "Parquet or Feather")
         table = parquet.open_parquet(listing, selection, reading.where, for_fit and not reading.where)
+        if on_spark and place.scheme != "file" and not spark().executors_can_read(table):
+            return spark().load(replace(place, format="parquet"), reading, selection), True
     return in_partition(
         replace(table, size=size, check_unchanged=listing.check_unchanged), selection
     ), on_spark

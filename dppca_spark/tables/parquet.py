@@ -65,7 +65,9 @@ def open_parquet(listing: Listing, selection: Selection, where: str | None, enco
     }
     while selection.named - kinds.keys() and (other := next(others, None)) is not None:
         kinds |= {one.name: _plain_type(one) for one in other if one.name in selection.named - kinds.keys()}
-    schema = pa.schema({name: pa.string() if kind is None else kind for name, kind in kinds.items()})
+    # Spark's own schema, in the metadata, says which columns are ML vectors.
+    sparks = {key: text for key, text in (schemas[0].metadata or {}).items() if key.startswith(b"org.apache")}
+    schema = pa.schema({name: pa.string() if kind is None else kind for name, kind in kinds.items()}, sparks)
 
     labels = [name for name in selection.categories if encoded and kinds.get(name) == pa.string()]
     pieces: list[cells.Piece] = []
@@ -180,7 +182,7 @@ def _opened(filesystem: fs.FileSystem, file: File) -> Iterator[pa.NativeFile]:
     with (
         stream,
         cells.without_cells(
-            f"{file} cannot be read as Parquet or Feather. It may be damaged or cut short, or repeat a column's name. If "
+            f"{file} cannot be read as Parquet or Feather. It may be damaged, or repeat a column's name. If "
             "it is encrypted, choose plain columns with `columns`, or pass a DataFrame from a Spark that has the keys."
         ),
     ):
