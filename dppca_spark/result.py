@@ -13,7 +13,6 @@ from dppca_spark.methods.scores import draw_points
 from dppca_spark.options import Reading
 from dppca_spark.release import loadings, regress, score, synthetic, write_up
 from dppca_spark.release.model import ReleaseData
-
 from dppca_spark.release.regress import Regression
 from dppca_spark.report import plots, summary
 

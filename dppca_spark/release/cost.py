@@ -23,7 +23,7 @@ _LARGEST_MU = 1e9  # No chain of budgets comes near it, and the search for epsil
 
 
 def steps_fit(privacy: Mapping[str, Any]) -> bool:
-    """Whether the steps' noise keeps the stated mu, and that mu the stated epsilon and delta, also with earlier ones."""
+    """Whether the steps' noise keeps the stated mu, and that mu every stated epsilon at its delta."""
     spent = math.hypot(*(step["sensitivity"] / step["sigma"] for step in privacy["steps"]))
     delta, whole = privacy["delta"] - privacy["threshold_delta"], math.sqrt(2 * privacy["rho_with_earlier"])
     if not (delta > 0 and privacy["delta_with_earlier"] < 1 and whole < _LARGEST_MU):

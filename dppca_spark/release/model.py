@@ -310,7 +310,7 @@ def _by_column(release: ReleaseData, *arrays: Any, least: float = -np.inf) -> bo
 
 def _diagnostics_fit(release: ReleaseData) -> bool:
     coded = len(release.coded_warnings) == len(release.diagnostics["topics"])
-    by_column = (release.diagnostics.get(key) for key in ("noise", "scale_errors"))
+    by_column = (release.diagnostics.get(key) for key in ("noise", "column_noise", "scale_errors"))
     return coded and release.measured_shares <= len(release.columns) and _by_column(release, *by_column)
 
 

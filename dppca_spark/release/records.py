@@ -199,6 +199,7 @@ class DiagnosticsRecord(TypedDict):
     """How many leading `variance_shares` were measured. The others assume elliptical data."""
     noise: list[NotNegative] | None
     """The standard deviation of the noise on each eigenvalue."""
+    column_noise: NotRequired[list[NotNegative]]
     scale_errors: list[NotNegative] | None
     clipped_rows: NotNegative | None
     usable_rows: NotRequired[NotNegative | None]

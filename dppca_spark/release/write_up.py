@@ -64,7 +64,7 @@ def write_up(
         radii = {"radius": options.radius, "inner_radius": options.inner_radius}
         facts["sign"] = {"name": options.spatial_sign.name, "bound": options.spatial_sign.bound, **radii}
     if choice := facts["column_choice"]:
-        choice |= {"places": estimate.chosen, "variance_share": estimate.diagnostics["chosen_share"]}
+        choice |= {"places": estimate.chosen, "variance_share": estimate.diagnostics["variance_share"]}
     if not (options.scree or options.histogram):
         estimate = replace(estimate, scree=None)
     used = earlier if privacy else ()
@@ -192,7 +192,7 @@ def start_of(release: ReleaseData) -> Start:
         margins.from_dict(release.margins),
         np.array(release.column_choice["places"]) if release.column_choice else None,
         is_standardized(release),
-        dict(release.diagnostics),
+        {**(release.column_choice or {}), **release.diagnostics},
     )
 
 
