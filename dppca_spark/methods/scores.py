@@ -1,0 +1,166 @@
+"""What comes after the directions: the variances of the scores, their histogram, and points drawn from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dppca_spark.core.batch import Ellipsoid
+from dppca_spark.core.queries import Histogram, VectorSum
+from dppca_spark.core.sign_terms import ScoreCell, Scores, ScoreSizes, ScoreSquares
+from dppca_spark.core.table import PrivateTable
+from dppca_spark.errors import OptionError
+from dppca_spark.methods import directions, frame, kendall, wide
+from dppca_spark.methods.estimate import Estimate
+from dppca_spark.options import MAX_CELLS, Options
+
+_WEIGHTS = {"scale": 0.4, "directions": 0.3, "center": 0.1, "scree": 0.1, "histogram": 0.1}
+"""For the parts that the option `shares` does not name."""
+_SIZES = np.exp2(np.arange(-330.0, 331))
+_RARE = 0.01
+"""Sizes that fewer of the rows have do not set a score's variance."""
+_FEWEST_BINS, _MOST_BINS = 4, 100  # Fewer show no shape, and more are too small to see on a page.
+_FRAME = 3  # Deviations either side of the center, which hold nearly all of a Gaussian score.
+
+
+def steps(options: Options) -> dict[str, float]:
+    """The shares of the steps after the matrix. A covariance has its scree already."""
+    asked = {"scree": (options.scree or options.histogram) and options.estimator != "classical"}
+    parts = [part for part, wanted in (asked | {"histogram": options.histogram}).items() if wanted]
+    weights = _WEIGHTS | (options.shares or {})
+    others = weights["directions"] + weights["center"] + weights["scale"] * options.standardize
+    total = others + sum(weights[part] for part in parts) if options.shares else 1.0
+    return {part: weights[part] / total for part in parts}
+
+
+def share(options: Options) -> float:
+    """What an estimator has to leave of the budget for `add`."""
+    return sum(steps(options).values())
+
+
+def add(table: PrivateTable, options: Options, found: Estimate) -> Estimate:
+    """The estimate with the scree and the histogram that were asked for. It spends what is left."""
+    planned = steps(options)
+    if "scree" in planned:
+        found = with_scree(found, _variances(table, found, planned["scree"] / share(options)))
+    if not options.histogram or len(found.columns) < 2:
+        return found
+    found = with_two_directions(found)
+    cells = grid(found, options, table.n / table.sigma(Histogram, table.left), len(table.columns))
+    rows = (
+        found.moments.count / table.n if found.moments else found.diagnostics.get("clipping", {}).get("bound")
+    )
+    bound = max(rows or 1.0, 1.0) * 2 if table.by_person else 1.0  # Twice the usual rows count in full.
+    counts, sigma = table.measure("histogram", Histogram(cells, bound=bound), table.left)
+    total, doubt = float(counts.sum()), sigma * math.sqrt(len(counts))
+    if table.by_person:  # The people's weights are scaled to add up to their number.
+        factor = table.n / max(total, doubt)
+        counts, sigma, total = counts * factor, sigma * factor, table.n
+    # Where the total is clearly lower, rows fell in no cell, and filling that gap would invent points.
+    total = max(total, 1.0) if total < table.n - 4 * doubt else round(table.n)
+    tidy = wide.without_negatives(counts, total) * (1 if options.groups else round(table.n) / total)
+    # Tidying inflates a small group, so each group's plain total is kept too.
+    totals = counts.reshape(len(options.groups or [""]), -1).sum(axis=1).tolist()
+    noisy = {"sigma": sigma, "totals": dict(zip(options.groups or [""], totals, strict=True))}
+    return replace(found, histogram=described(cells, tidy, options) | noisy)
+
+
+def _scores(found: Estimate, width: int, k: int | None = None) -> Scores:
+    """The scores of the table's rows. A column that was not chosen has no weight."""
+    places = np.arange(width) if found.chosen is None else found.chosen
+    center, divisors, loadings = (
+        np.zeros(width),
+        np.ones(width),
+        np.zeros((width, found.directions[:, :k].shape[1])),
+    )
+    center[places], loadings[places] = found.center, found.directions[:, :k]
+    divisors[places] = 1.0 if found.scale is None else np.where(found.scale > 0, found.scale, np.inf)
+    return Scores(Ellipsoid(center, divisors), loadings)
+
+
+def _variances(table: PrivateTable, found: Estimate, part: float) -> np.ndarray:
+    """Of each score, and last of what they miss: a histogram finds a clipping bound for each, and then the squares."""
+    kept, scores = table.left * (1 - part), _scores(found, len(table.columns))
+    people, slots = frame.Sampled(table).people, found.directions.shape[1] + 1
+    sizes = Histogram(ScoreSizes(scores, _SIZES), "sample")
+    counts, sigma = table.measure("scree sizes", sizes, max(table.left - kept, table.left * part / 2) / 2)
+    bounds = np.ones(slots)
+    for slot, row in enumerate(counts.reshape(slots, -1)[:, :-1]):
+        clear = np.flatnonzero(row > max(5 * sigma, _RARE * people / math.sqrt(slots)))
+        top = clear[-1] if len(clear) else np.convolve(row, [1, 2, 2, 1], "same").argmax()
+        bounds[slot] = _SIZES[top] * (2 if row[top + 1 : top + 2].sum() > sigma else 1.2)
+    squares = VectorSum(ScoreSquares(scores, bounds), "sample", nonnegative=True)
+    sums, sigma = table.measure("scree", squares, max(table.left - kept, table.left * part / 4))
+    return np.maximum(sums, sigma) / people * bounds**2
+
+
+def with_scree(found: Estimate, variances: np.ndarray) -> Estimate:
+    """With the measured variance of each score, and last of the rest, which is divided as for elliptical data."""
+    k = len(variances) - 1
+    later = variances[k] * kendall.variance_shares(found.eigenvalues[k:]) if k < len(found.columns) else []
+    shares, stated = (
+        kendall.proportions(np.r_[variances[:k], later]),
+        found.diagnostics | {"measured_shares": k},
+    )
+    return replace(found, scree=variances[:k], variance_shares=shares, diagnostics=stated)
+
+
+def with_two_directions(found: Estimate) -> Estimate:
+    """A histogram needs two, even where one explains the share that `k` asked for."""
+    if found.directions.shape[1] > 1:
+        return found
+    assert found.moments and found.variance_shares is not None
+    if found.chosen is None:
+        two = directions.principal(found.moments, 2, False, found.scale)
+    else:
+        two = wide.principal(found.moments, 2, found.diagnostics["variance_share"])
+    spans = {key: value for key, value in two.diagnostics.items() if key == "span_errors"}
+    changed = {key: getattr(two, key) for key in ("directions", "angle_errors", "scree")}
+    return replace(found, diagnostics=found.diagnostics | spans, **changed)
+
+
+def grid(found: Estimate, options: Options, signal: float, width: int) -> ScoreCell:
+    """The histogram's cells. An axis has more as the `signal` grows: the rows over the noise on a count."""
+    assert found.scree is not None
+    groups, spreads = len(options.groups or ()), np.sqrt(found.scree[:2])
+    most = min(_MOST_BINS, math.isqrt(MAX_CELLS // max(groups, 1)))
+    bins = options.bins or int(np.clip(round(1.5 * signal ** (1 / 3)), _FEWEST_BINS, most))
+    edges = np.outer(
+        np.where(spreads > 0, spreads, spreads.max() or 1.0), np.linspace(-_FRAME, _FRAME, bins + 1)
+    )
+    return ScoreCell(_scores(found, width, 2), edges, groups)
+
+
+def described(cells: ScoreCell, counts: np.ndarray, options: Options) -> dict[str, Any]:
+    """The histogram as a release holds it."""
+    (x_edges, y_edges), side = cells.edges.tolist(), cells.edges.shape[1] - 1
+    counts = counts.reshape(-1, side, side)
+    groups = {"groups": dict(zip(options.groups, counts.tolist(), strict=True))} if options.groups else {}
+    return {"x_edges": x_edges, "y_edges": y_edges, "counts": counts.sum(axis=0).tolist()} | groups
+
+
+def draw_points(histogram: Mapping[str, Any], n: int, group: Any, seed: int | None) -> np.ndarray:
+    """n points that fall in a cell as often as its count says, and evenly within it."""
+    for name, value in (("n", n), ("seed", 0 if seed is None else seed)):
+        if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 0:
+            raise OptionError(f"`{name}` must be a whole number from 0 up, not {value!r}.")
+    groups = histogram.get("groups", {})
+    if group is not None and str(group) not in groups:
+        raise OptionError(
+            f'The histogram has no group "{group}". It has: {kendall.listed([*groups]) or "none"}.'
+        )
+    counts = np.array(histogram["counts"] if group is None else groups[str(group)], dtype=float)
+    if not counts.any():
+        raise OptionError("These counts are all zero, so there is nothing to draw from.")
+    random, edges = (
+        np.random.default_rng(seed),
+        (np.array(histogram[axis]) for axis in ("x_edges", "y_edges")),
+    )
+    cells = np.unravel_index(random.choice(counts.size, n, p=counts.ravel() / counts.sum()), counts.shape)
+    return np.column_stack(
+        [random.uniform(axis[i], axis[i + 1]) for axis, i in zip(edges, cells, strict=True)]
+    )

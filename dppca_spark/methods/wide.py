@@ -1,0 +1,258 @@
+"""Ordinary PCA of a wide table: choose columns privately, and sum the outer products of the rows' cells in them.
+
+Rows are clipped about 0 and are not centered, so they stay sparse. Nor are the columns scaled, so the noise is the
+same on every entry, and swamps those between rare columns. Such entries are shrunk towards 0.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from statistics import NormalDist
+
+import numpy as np
+
+from dppca_spark.core.queries import Count, Histogram, OuterSum, VectorSum
+from dppca_spark.core.sparse_terms import (
+    CONSTANT,
+    ROW_LENGTH,
+    ChosenCells,
+    ChosenLength,
+    ColumnWeights,
+    SquaresInAndOut,
+)
+from dppca_spark.core.table import Noisy, PrivateTable
+from dppca_spark.errors import Finding, OptionError
+from dppca_spark.methods import directions, frame, kendall, schedule
+from dppca_spark.methods.estimate import Estimate, Start
+from dppca_spark.methods.labels import USUAL_COLUMNS
+from dppca_spark.methods.moments import Moments
+from dppca_spark.options import Options
+
+_SAMPLE = 50_000
+"""Enough people to show the clipping norm to a few percent."""
+_EMPTY_LET_THROUGH = 100
+"""The threshold lets about so many empty columns pass. They cost little, and a higher one would lose real columns."""
+_CLIPPED_A_SIGMA = 72
+"""Times the noise's largest eigenvalue: so many rows are clipped. Clipping long sparse rows mostly rescales them."""
+_EDGES = np.exp2(np.arange(-1320, 1321) / 4)
+_SHARE_RADII = 4
+"""To measure what clipping took, whole rows are clipped again at so many clipping norms."""
+_FIRST_BLOCK, _CLEAR_SQUARED = 8, 9
+"""Ranks are put in blocks that double from the first size on. An entry of three deviations is real in any block."""
+_WEIGHTS = VectorSum(ColumnWeights(), nonnegative=True)
+
+
+def least_rows(mu: float) -> float:
+    """With fewer people, the noise hides how long the rows are."""
+    return 100 / mu
+
+
+def steps(options: Options, rows: float, width: int, mu: float, started: bool) -> dict[str, float]:
+    """The usual shares of the steps before the matrix."""
+    shares = {"share": float(np.clip((1500 / rows / mu) ** 2, 0.005, 0.05))}
+    lengths = {"radius": float(np.clip((200 / min(rows, _SAMPLE) / mu) ** 2, 0.005, 0.1))}
+    weights = {} if _items_are_found(options) else {"weights": 0.1}
+    return shares if started else weights | lengths | shares
+
+
+def threshold(width: int) -> float:
+    """In deviations of the noise: a column with a greater weight stands out."""
+    return -NormalDist().inv_cdf(min(_EMPTY_LET_THROUGH / width, 0.5))
+
+
+def _items_are_found(options: Options) -> bool:
+    return options.item_column is not None and not options.items
+
+
+def read_first(table: PrivateTable, options: Options, start: Start | None) -> None:
+    """The first pass, which needs no noisy value. With `start_from` it is the only one."""
+    if start:
+        table.prefetch(_last_queries(*_reused(table, options, start)))
+    elif not table.unlisted:
+        table.prefetch([_WEIGHTS])
+
+
+def estimate(table: PrivateTable, options: Options, start: Start | None, keep: float) -> Estimate:
+    """Spend all of the table's budget but the share to `keep`."""
+    planned = steps(options, table.n, len(table.columns), table.mu, bool(start))
+    shares, weights = {name: share * table.left for name, share in planned.items()}, None
+    if start:
+        chosen, radius = _reused(table, options, start)
+    else:
+        weights = table.measure("weights", _WEIGHTS, shares["weights"]) if "weights" in shares else None
+        chosen = _heaviest(weights, options) if weights else np.arange(len(table.columns))
+        radius = _radius(table, chosen, shares["radius"], table.left - keep)
+    of_squares, of_cells, of_rows = _last_queries(chosen, radius)
+    table.prefetch([of_squares, of_cells, of_rows])
+    rows = table.n
+    if table.private_count or table.cells.skips:
+        usable, sigma = table.measure("usable rows", of_rows, schedule.within(table, schedule.COUNT))
+        rows = max(float(usable[0]), sigma)
+    squares = table.measure("share", of_squares, shares["share"])
+    sums = table.measure("directions", of_cells, table.left - keep)
+    moments, restored = _moments([table.columns[place] for place in chosen], sums, squares, rows, radius)
+    # The other columns are too rare to have a mean.
+    variance = max(float(np.trace(moments.matrix)), float(moments.noise[0]) ** 2)
+    in_means = float(((moments.means / radius) ** 2 - moments.mean_noise**2).sum().clip(0))
+    inside = max(squares.values[0], squares.sigma) * variance / (variance + in_means)
+    share = float(inside / (inside + max(squares.values[1], 0.0)))
+    found = principal(moments, options.k, share)
+    findings = _about_choice(weights, len(chosen), share, in_means / (variance + in_means), options.k)
+    if start and _has_drifted(start, moments, share, restored):
+        text = (
+            "The data has drifted: the rows no longer fit the columns or the clipping norm of `start_from`."
+        )
+        findings += (Finding("stale_start", f"{text} Fit once without it, and start from that release."),)
+    elif restored > 2:
+        text = "A few rows are so long that clipping cut off most of the variance, and may have lost a direction."
+        findings += (Finding("rare_variance", f"{text} Take the logarithms of skewed values first."),)
+    stated = {"clipping": {"radius": radius}} | (
+        {"usable_rows": min(rows, table.n)} if table.cells.skips else {}
+    )
+    return replace(
+        found, chosen=chosen, diagnostics=found.diagnostics | stated, findings=findings + found.findings
+    )
+
+
+def principal(moments: Moments, k: int | float, chosen_share: float) -> Estimate:
+    """The PCA of the chosen columns, which hold this share of the table's variance. It is free post-processing.
+
+    The errors go by the noise before shrinking, and do not cover the columns that were left out.
+    """
+    noise = moments.noise * moments.unit
+    matrix = _shrunk(moments.matrix * np.outer(moments.unit, moments.unit), noise)
+    values, vectors = directions.decompose(matrix)
+    variances = without_negatives(values, max(values.sum(), noise.max() ** 2))
+    shares = kendall.proportions(variances) * chosen_share
+    k = directions.how_many(k, shares)
+    found = Estimate(
+        "classical",
+        moments.columns,
+        matrix,
+        values,
+        vectors[:, :k].copy(),
+        variance_shares=shares,
+        center=moments.means,
+        scree=variances[:k],
+        moments=moments,
+        diagnostics={"measured_shares": len(values), "variance_share": chosen_share},
+    )
+    return kendall.with_errors(found, vectors, noise)
+
+
+def without_negatives(values: np.ndarray, total: float) -> np.ndarray:
+    """The nearest values that are not negative and add up to the total: less one constant, and cut at 0."""
+    ordered = np.sort(values, axis=None)[::-1]
+    return np.maximum(values - ((np.cumsum(ordered) - total) / np.arange(1, values.size + 1)).max(), 0.0)
+
+
+def _reused(table: PrivateTable, options: Options, start: Start) -> tuple[np.ndarray, float]:
+    places = frame.by_name(table.columns, start.columns)
+    if "clipping" not in start.diagnostics or (places < 0).all():
+        raise OptionError(
+            "`start_from` did not choose among this table's columns. Start from a release that did."
+        )
+    if (options.max_columns or len(places)) < len(places):
+        raise OptionError(
+            f"`start_from` gives {len(places):,} columns, and all are reused. Drop `max_columns`."
+        )
+    return np.sort(places[places >= 0]), start.diagnostics["clipping"]["radius"]
+
+
+def _heaviest(weights: Noisy, options: Options) -> np.ndarray:
+    """The places of the columns that stand out, and of enough that the directions are more than single columns."""
+    standing_out = int((weights.values > threshold(len(weights.values)) * weights.sigma).sum())
+    count = min(max(standing_out, 2 * int(options.k) + 20), options.max_columns or USUAL_COLUMNS)
+    return np.sort(np.argsort(-weights.values, kind="stable")[:count])
+
+
+def _radius(table: PrivateTable, chosen: np.ndarray, share: float, for_matrix: float) -> float:
+    """The length that as many rows exceed as is worth the noise that it saves, but at most half of them."""
+    rate = table.draw_sample(_SAMPLE)
+    counts, sigma = table.measure("radius", Histogram(ChosenLength(chosen, _EDGES), "sample"), share)
+    counts = counts[1:]  # Rows without a chosen cell have no length.
+    octaves = np.convolve(counts, np.ones(5), "same") / math.sqrt(
+        5
+    )  # These stand out sooner than one bin does.
+    real = np.maximum(counts, octaves) > 5 * sigma
+    if not real.any():
+        everyday = np.abs(np.log2(_EDGES)) < 10
+        return float(_EDGES[np.where(everyday, octaves, -np.inf).argmax()])
+    beyond = np.cumsum((np.maximum(counts, 0) * real)[::-1])[::-1]
+    wanted = _CLIPPED_A_SIGMA * math.sqrt(2 * len(chosen)) * table.sigma(OuterSum, for_matrix) * rate
+    edges = np.flatnonzero(real | np.roll(real, 1))[::-1]
+    return float(np.interp(min(wanted, beyond[0] / 2), beyond[edges], _EDGES[edges]))
+
+
+def _last_queries(chosen: np.ndarray, radius: float) -> tuple[VectorSum, OuterSum, Count]:
+    squares = VectorSum(SquaresInAndOut(chosen, _SHARE_RADII * radius), nonnegative=True)
+    return squares, OuterSum(ChosenCells(chosen, radius)), Count()
+
+
+def _moments(
+    columns: list[str], sums: Noisy, squares: Noisy, rows: float, radius: float
+) -> tuple[Moments, float]:
+    """The moments, and the factor that gave back what clipping took, as if from all rows alike."""
+    (matrix, sigma), ones = sums, np.ones(len(columns))
+    trace = (np.trace(matrix[:-1, :-1]) + 2 * sigma * math.sqrt(len(columns))) / ROW_LENGTH**2
+    restored = max((squares.values[0] - 2 * squares.sigma) * _SHARE_RADII**2 / max(trace, sigma), 1.0)
+    to_second, to_mean = restored / ROW_LENGTH**2 / rows, math.sqrt(restored) / (ROW_LENGTH * CONSTANT * rows)
+    means = matrix[-1, :-1] * to_mean
+    covariance = matrix[:-1, :-1] * to_second - np.outer(means, means)
+    noise = {
+        "noise": math.sqrt(sigma * to_second) * ones,
+        "mean_noise": sigma * to_mean / math.sqrt(2) * ones,
+    }
+    rough = np.maximum(np.diag(covariance), sigma * to_second)
+    return Moments.of(
+        columns, rows, means * radius, covariance, unit=radius * ones, rough=rough, **noise
+    ), restored
+
+
+def _shrunk(matrix: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The matrix with each entry off the diagonal moved towards 0, by the part of it that is probably noise.
+
+    Rare columns seldom occur together, so between them nearly all is noise. That part is estimated for each two
+    blocks of columns, ranked by variance, from how far their entries' mean square exceeds the noise's.
+    """
+    ranks = np.argsort(np.argsort(-np.diag(matrix), kind="stable"))
+    blocks = np.log2(np.maximum(ranks, _FIRST_BLOCK) / _FIRST_BLOCK).astype(int)
+    members, sizes = np.eye(blocks.max() + 1)[blocks], np.bincount(blocks)
+    squares = 2 * (matrix / noise / noise[:, None]) ** 2
+    np.fill_diagonal(squares, 0.0)
+    sums = members.T @ np.minimum(squares, _CLEAR_SQUARED) @ members
+    usual = np.maximum(sums / np.maximum(np.outer(sizes, sizes) - np.diag(sizes), 1), 1)
+    kept = 1 - 1 / np.maximum(usual[np.ix_(blocks, blocks)], squares / _CLEAR_SQUARED)
+    np.fill_diagonal(kept, 1.0)
+    return matrix * kept
+
+
+def _has_drifted(start: Start, moments: Moments, share: float, restored: float) -> bool:
+    """Whether the rows have moved to other columns, outgrown the clipping norm, or changed a column's mean."""
+    assert start.moments
+    earlier = start.moments.taken(moments.columns)
+    chance = 5 * np.hypot(*(one.mean_noise * one.unit for one in (earlier, moments)))
+    moved = (
+        np.abs(moments.means - earlier.means)
+        > chance + np.maximum(earlier.deviations, moments.deviations) / 2
+    )
+    return share < 0.7 * start.diagnostics.get("variance_share", 0) or restored > 2 or bool(moved.any())
+
+
+def _about_choice(
+    weights: Noisy | None, width: int, share: float, in_means: float, k: float
+) -> tuple[Finding, ...]:
+    """Whether the chosen columns can be expected to give the table's PCA. The limits come from made-up tables."""
+    cause = f"They hold about {share:.0%} of its variance. Ask for a smaller `k`." if share < k < 1 else None
+    if weights and width < len(weights.values):
+        values, sigma = weights
+        clear = np.sort(values[values > (math.sqrt(2 * math.log(len(values))) + 1.4) * sigma])[::-1]
+        if in_means > 2 / 3:
+            cause = "They were chosen for their means. Subtract a public typical value from each dense column first."
+        elif not len(clear) or (len(clear) < min(20, width / 2) and share < 0.9):
+            cause = f"Only {len(clear)} stand out from the noise. Group rare columns by a public rule, or raise `epsilon`."
+        elif len(clear) > width and (clear[: width // 2 + 1] ** 3).sum() < 0.92 * (clear**3).sum():
+            cause = "Many others weigh about as much. Group them by a public rule, or with many rows raise `max_columns`."
+    text = f"The chosen columns may not give the whole table's PCA. {cause}"
+    return (Finding("weak_columns", text),) if cause else ()
