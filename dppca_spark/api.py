@@ -24,7 +24,6 @@ from dppca_spark.methods.plan import Plan
 from dppca_spark.options import Options
 from dppca_spark.release import merge as merging
 from dppca_spark.release.regress import Regression
-from dppca_spark.release.write_up import start_of
 from dppca_spark.result import Comparison, Release
 from dppca_spark.upstream import check_steps
 
@@ -124,10 +123,18 @@ def plan(
             raise OptionError("`angle` asks for the least `epsilon` that gives it. Give one of the two.")
         options["epsilon"] = 1.0  # Where the search starts.
     similar = None if like is None else run.loaded(like)
-    if similar is not None and options.get("k") is None:
-        options["k"] = similar.k
-    chosen = Options.of(options).resolved(estimator=similar and similar.estimator)
-    return planning.plan(rows, width, chosen, releases, similar and start_of(similar), angle)
+    if similar is not None:
+        width, given = width or len(similar.columns), {name: one for name, one in options.items() if one is not None}
+        options = {
+            "k": similar.k,
+            "estimator": similar.estimator,
+            "neighbors": similar.neighbors,
+            "standardize": similar.scale is not None and "scale" not in given,
+            "max_columns": len(similar.columns) if similar.column_choice else None,
+            **{name: (similar.privacy or {}).get(name) for name in ("privacy_unit", "per_unit")},
+            **given,
+        }
+    return planning.plan(rows, width, Options.of(options).resolved(), releases, similar, angle)
 
 
 @process_failures()
