@@ -22,9 +22,11 @@ from dppca_spark.ledger.accounts import Ledger
 from dppca_spark.methods import plan as planning
 from dppca_spark.methods.plan import Plan
 from dppca_spark.options import Options
+from dppca_spark.release import compare as comparing
 from dppca_spark.release import merge as merging
+from dppca_spark.release.compare import Comparison
 from dppca_spark.release.regress import Regression
-from dppca_spark.result import Comparison, Release
+from dppca_spark.result import Release
 from dppca_spark.upstream import check_steps
 
 __all__ = [
@@ -172,7 +174,7 @@ def compare(before: ReleaseOrPath, after: ReleaseOrPath) -> Comparison:
     >>> dp.compare(release, moved).changed_columns
     ['a']
     """
-    return Comparison.of(run.loaded(before), run.loaded(after))
+    return comparing.compare(run.loaded(before), run.loaded(after))
 
 
 def _unfolded(release: ReleaseOrPath) -> list[ReleaseOrPath]:
