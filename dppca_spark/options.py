@@ -87,10 +87,10 @@ class Reading(BaseModel):
         values = {name: list(one) if isinstance(one, Iterator) else one for name, one in given.items()}
         values = {name: one for name, one in values.items() if one is not None and name in names}
         try:
-            options = cls(**values)
+            options = cls.model_validate(values)
         except ValidationError as failed:
             bad |= {str(one["loc"][0]): f"`{one['loc'][0]}` {one['ctx']['error']}" for one in failed.errors()}
-            options = cls(**{name: one for name, one in values.items() if name not in bad})
+            options = cls.model_validate({name: one for name, one in values.items() if name not in bad})
         # A rule that names an unreadable option would only repeat the complaint.
         conflicts = [text for text in options._conflicts() if not bad.keys() & re.findall(r"`(\w+)", text)]
         _refuse([*bad.values(), *conflicts])
@@ -163,6 +163,16 @@ class Options(Reading):
         if isinstance(self.sign, CustomSign):
             return self.sign
         return Sign(self.sign, self.radius or 1.0, self.inner_radius or 0.0)
+
+    @property
+    def bars_choice(self) -> str | None:
+        """Why a fit with these resolved options cannot choose its columns, and the way out. None if it can."""
+        if not self.private or self.estimator != "classical":
+            return 'only a private fit with `estimator="classical"` chooses columns. Use that'
+        if self.per_unit == "rows":
+            return 'columns are chosen only for each person\'s mean row. Ask for that with `per_unit="mean"`'
+        barring = [name for name in ("standardize", "scale", "group_by", "shares") if getattr(self, name)]
+        return f"columns cannot be chosen with `{barring[0]}`. Drop it" if barring else None
 
     def resolved(
         self,
