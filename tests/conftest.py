@@ -102,7 +102,9 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def active_session(request):
     """An active session sends files to Spark. So there is one only in the tests that ask for it."""
-    if "spark" in request.fixturenames:
+    for name in {"spark", "lake"}.intersection(request.fixturenames):
+        activate(request.getfixturevalue(name))
+    if getattr(getattr(request.node, "callspec", None), "params", {}).get("on_engine") == "spark":
         activate(request.getfixturevalue("spark"))
     yield
     activate(None)

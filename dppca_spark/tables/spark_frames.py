@@ -322,7 +322,7 @@ def by_unit(
     ids: Callable[[pa.RecordBatch], np.ndarray],
     score_units: Callable[[Batches], Batches],
 ) -> DataFrame:
-    """A row for each unit of a table in long form. `score_units` gets each unit's records one after another."""
+    """A row for each unit of a table in long form. `score_units` gets some units, with all their records."""
     places = frame.places(reads)
     fields = [frame.fields[place] for place in places]
     words = [StructField(name, types.LongType()) for name in ("first", "second")]
@@ -333,16 +333,22 @@ def by_unit(
     def keyed(batches: Batches) -> Any:
         return ([*batch.columns, *map(pa.array, ids(batch).view(np.int64).T)] for batch in named(batches))
 
-    records = mapped(
-        frame.by_place(unit).select(*(f"c{place}" for place in places)), keyed, [*fields, *words]
-    )
+    def whole_units(batches: Batches) -> Batches:
+        held: list[pa.RecordBatch] = []
+        for batch in _evened(batches):
+            first, second = (column.to_numpy() for column in batch.columns[-2:])
+            if done := int(((first != first[-1]) | (second != second[-1])).sum()):
+                yield from score_units(named(iter([*held, batch[:done]])))
+                held = []
+            held.append(batch[done:])
+        yield from score_units(named(iter(held)))
+
+    records = frame.by_place(unit).select(*(f"c{place}" for place in places))
     aliases = [f"c{place}" for place in range(len(reads) + 2)]
-    records = records.toDF(*aliases).repartition(*aliases[-2:]).sortWithinPartitions(*aliases[-2:])
-    result = [
-        fields[list(reads).index(unit)],
-        *(StructField(name, types.DoubleType()) for name in names),
-    ]
-    return mapped(records, lambda batches: (batch.columns for batch in score_units(named(batches))), result)
+    records = mapped(records, keyed, [*fields, *words]).toDF(*aliases)
+    records = records.repartition(*aliases[-2:]).sortWithinPartitions(*aliases[-2:])
+    result = [fields[list(reads).index(unit)], *(StructField(name, types.DoubleType()) for name in names)]
+    return mapped(records, lambda batches: (batch.columns for batch in whole_units(batches)), result)
 
 
 def mapped(frame: DataFrame, function: Callable[[Batches], Any], fields: Sequence[Any]) -> DataFrame:

@@ -57,9 +57,9 @@ def s3_port():
     return free_ports(1)[0]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", autouse=True)
 def s3_environment(s3_port):
-    """Set before a JVM starts, so that its Python workers have the keys too and ask no metadata service."""
+    """Set before any client or JVM starts, so that each has the keys and asks no metadata service."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)

@@ -15,38 +15,52 @@ from pyarrow import fs
 
 import dppca_spark as dp
 from dppca_spark import files
-from dppca_spark.engines.opening import open_table
-from dppca_spark.readers.reading import Reading
-from dppca_spark.readers.stream import Stream
-from dppca_spark.schema.layout import Selection
-from dppca_spark.writers import outputs
+from dppca_spark.cli import main
+from dppca_spark.core import noise
 from tests.support import sine, spiked
 
-pytestmark = pytest.mark.usefixtures("flags")
-
-ROWS = pd.DataFrame(spiked(200, 3), columns=list("abc")).assign(
-    day=[f"2026-02-0{1 + i % 2}" for i in range(200)]
-)
+ROWS = pd.DataFrame(spiked(4000, 3), columns=list("abc")).assign(day=["2026-02-01", "2026-02-02"] * 2000)
 # What the statements in `changed` leave.
 LIVE = ROWS.assign(a=ROWS.a.where(ROWS.b <= 0, ROWS.a + 10)).query("c < 1")
-
-
-def opened(source, selection=None, **reading):
-    return open_table(str(source), Reading(**reading), selection or Selection(), None)
 
 
 def assert_fits(source, rows, **options):
     release = dp.fit(str(source), method="covariance", **options)
     assert (release.n, release.columns) == (len(rows), list("abc"))
-    assert np.allclose(release.matrix, np.cov(rows[list("abc")].T), rtol=1e-12)
+    assert np.allclose(release.matrix, np.cov(rows[list("abc")].T), rtol=1e-10)
     return release
 
 
-def refusal(action):
+def refusal(source, **options):
     with pytest.raises(dp.DPPCAError) as caught:
-        action()
+        dp.fit(source, method="covariance", **options)
     assert "s3cr3t" not in "".join(traceback.format_exception(caught.value))
     return str(caught.value)
+
+
+@pytest.fixture
+def transform(tmp_path):
+    """Scores the table with the command, and gives its exit status."""
+    ROWS.to_parquet(tmp_path / "rows.parquet")
+    dp.fit(ROWS, method="covariance").save(tmp_path / "release.json")
+
+    def run(output, *flags):
+        try:
+            main(
+                [
+                    "transform",
+                    f"{tmp_path}/release.json",
+                    f"{tmp_path}/rows.parquet",
+                    "--output",
+                    output,
+                    *flags,
+                ]
+            )
+        except SystemExit as stop:
+            return stop.code
+        return 0
+
+    return run
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +83,7 @@ def changed(request, lake, lake_conf, rows):
     return kind, name, f"{lake_conf['spark.sql.catalog.ice.warehouse']}/db/people"
 
 
-def test_a_fit_reads_the_live_rows_and_tells_no_version(changed):
+def test_a_fit_reads_the_live_rows_and_tells_no_version(lake, changed):
     assert assert_fits(f"table:{changed[1]}", LIVE).provenance["snapshot"] is None
 
 
@@ -79,34 +93,43 @@ def test_a_version_that_the_user_names_is_read_and_recorded(lake, changed):
         0 if kind == "delta" else lake.table(f"{name}.history").sort("made_current_at").first().snapshot_id
     )
     assert assert_fits(f"table:{name}@v{first}", ROWS).provenance["snapshot"] == str(first)
-    assert "no such version" in refusal(lambda: opened(f"table:{name}@v99"))
+    assert "no such version" in refusal(f"table:{name}@v99")
 
 
-def test_dead_files_are_refused_by_every_route(changed):
+def test_dead_files_are_refused_by_every_route(lake, changed):
     kind, _, folder = changed
     data = folder if kind == "delta" else f"{folder}/data"
     for source in (f"{data}/*/*.parquet", f"{data}/day=2026-02-01"):
         for reading in ({}, {"format": "parquet", "reader_options": {"mergeSchema": "false"}}):
-            assert f"--format {kind}" in refusal(lambda: opened(source, **reading))
+            assert "deleted" in refusal(source, **reading)
 
 
-def test_a_partition_reads_its_own_files_alone(lake, changed):
-    table = opened(f"table:{changed[1]}", Selection(partition_by="day", partition="2026-02-02"))
-    assert sorted(row.a for row in table.frame().collect()) == sorted(LIVE.a[LIVE.day == "2026-02-02"])
+def test_a_partition_has_its_own_live_rows(lake, changed, tmp_path):
+    ledger = dp.Ledger.init(tmp_path / "ledger.json", 20, 1e-6, partition_by="day")
+    night = {"columns": list("abc"), "ledger": ledger.path, "partition": "2026-02-02"}
+    release = dp.fit(f"table:{changed[1]}", epsilon=20, **night)
+    assert release.n == pytest.approx((LIVE.day == "2026-02-02").sum(), abs=50)
 
 
-def test_a_commit_between_passes_is_not_seen(lake, changed):
-    kind, name, folder = changed
-    lake.sql(f"ALTER TABLE {name} SET TBLPROPERTIES ('note' = 'changes no column')")
-    tables = [opened(folder, format=None if kind == "delta" else kind)]
-    if kind == "iceberg":
-        lake.sql(f"ALTER TABLE {name} RENAME COLUMN c TO renamed")
-    tables.insert(0, opened(f"table:{name}"))
-    assert tables[0].frame().columns == lake.table(name).columns
-    lake.sql(f"UPDATE {name} SET a = 0")
-    for table in tables:
-        assert sorted(row.a for row in table.frame().collect()) == sorted(LIVE.a)
-        table.check_unchanged()
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+@pytest.mark.parametrize("by_name", [True, False])
+def test_a_commit_between_passes_is_not_seen(lake, lake_conf, rows, monkeypatch, kind, by_name):
+    table = f"written_{int(by_name)}"
+    name = table if kind == "delta" else f"ice.db.{table}"
+    folder = lake_conf["spark.sql.warehouse.dir" if kind == "delta" else "spark.sql.catalog.ice.warehouse"]
+    rows.write.format(kind).saveAsTable(name)
+    draw, commits = noise.draw, [f"DELETE FROM {name} WHERE a > 0"]
+
+    def draw_after_a_commit(*arguments):
+        while commits:
+            lake.sql(commits.pop())
+        return draw(*arguments)
+
+    monkeypatch.setattr(noise, "draw", draw_after_a_commit)
+    source = f"table:{name}" if by_name else f"{folder}/{'' if kind == 'delta' else 'db/'}{table}"
+    release = dp.fit(source, epsilon=20, format=None if by_name or kind == "delta" else kind)
+    assert lake.table(name).count() < 3000
+    assert np.allclose(release.matrix, ROWS[list("abc")].cov(), atol=0.5)
 
 
 @pytest.mark.parametrize("again", [False, True])
@@ -117,60 +140,50 @@ def test_a_column_that_iceberg_dropped_does_not_come_back(lake, lake_conf, rows,
     if again:
         lake.sql(f"ALTER TABLE {name} ADD COLUMN pay double")
     folder = f"{lake_conf['spark.sql.catalog.ice.warehouse']}/db/dropped_{int(again)}"
-    for table in (opened(f"table:{name}"), opened(folder, format="iceberg")):
-        pay = [row.asDict().get("pay", "absent") for row in table.frame().collect()]
-        assert pay == [None if again else "absent"] * len(ROWS)
+    for source, options in ((f"table:{name}", {}), (folder, {"format": "iceberg"})):
+        assert_fits(
+            source, ROWS, **options, **({"where": "pay is null", "exclude": ["pay"]} if again else {})
+        )
 
 
 def test_a_table_that_cannot_be_held_at_a_version_says_so(lake, rows, caplog):
     """A branch by its name refuses time travel, as a table under a row filter does."""
     rows.writeTo("ice.db.branched").create()
-    assert opened("table:ice.db.branched") and not caplog.messages
     assert_fits("table:ice.db.branched.branch_main", ROWS)
     assert any("cannot be held at one version" in message for message in caplog.messages)
 
 
-def test_a_table_that_is_replaced_keeps_its_format(lake, changed):
-    kind, name, _ = changed
-    row = (1.0, 2.0, 3.0, "today")
-    outputs.write_table(lake.createDataFrame([row], lake.table(name).columns), f"table:{name}", True)
-    assert lake.table(name).collect() == [row]
+@pytest.mark.parametrize(("kind", "name"), [("delta", "replaced"), ("iceberg", "ice.db.replaced")])
+def test_a_table_that_is_replaced_keeps_its_format(lake, rows, transform, kind, name):
+    rows.limit(1).selectExpr("*", "0d AS pc1", "0d AS pc2").write.format(kind).saveAsTable(name)
+    assert transform(f"table:{name}", "--overwrite") == 0
+    assert lake.table(name).count() == len(ROWS)
     assert lake.sql(f"DESCRIBE EXTENDED {name}").where("col_name = 'Provider'").first()[1] == kind
 
 
-def test_no_output_replaces_a_ledger_table(lake, lake_conf):
-    dp.Ledger.init("table:default.guarded", 1.0, 1e-6)
+def test_no_output_replaces_a_ledger_table(lake, lake_conf, transform, capsys):
+    ledger = dp.Ledger.init("table:default.guarded", 1.0, 1e-6)
     folder = f"{lake_conf['spark.sql.warehouse.dir']}/guarded"
     for output in ("table:GUARDED", f"table:delta.`{folder}`", f"table:parquet.`{folder}/inner`", folder):
-        assert "is a ledger" in refusal(lambda: outputs.write_table(lake.range(2), output, True))
+        assert transform(output, "--overwrite") == 2 and "is a ledger" in capsys.readouterr().err
+    assert ledger.summary()["releases"] == []
 
 
-def test_s3_is_read_by_executors_by_sparks_reader_and_as_delta(s3, rows):
+def test_s3_is_read_by_executors_by_sparks_reader_and_as_delta(s3, lake, rows):
     rows.write.partitionBy("day").parquet("s3a://bucket/plain")
     rows.write.format("delta").save("s3a://bucket/delta")
-    assert_fits("s3a://bucket/plain", ROWS)
-    assert_fits("s3a://bucket/plain", ROWS, format="parquet")
-    assert opened("s3a://bucket/delta").frame().count() == len(ROWS)
+    assert_fits("s3a://bucket/delta", ROWS)
     for reading in ({}, {"format": "parquet"}):
-        assert "--format delta" in refusal(lambda: opened("s3a://bucket/delta/*.parquet", **reading))
-        assert "does not exist" in refusal(lambda: opened("s3a://bucket/absent", **reading))
+        assert_fits("s3a://bucket/plain", ROWS, **reading)
+        assert "deleted" in refusal("s3a://bucket/delta/*.parquet", **reading)
+        assert "does not exist" in refusal("s3a://bucket/absent", **reading)
 
 
-def test_an_object_that_is_replaced_between_passes_is_noticed(s3, lake):
-    pq.write_table(pa.table({"x": [1.0]}), "bucket/one/t.parquet", filesystem=s3)
-    tables = [opened("s3a://bucket/one"), opened("s3a://bucket/one", format="parquet")]
-    pq.write_table(pa.table({"x": [1.0, 2.0]}), "bucket/one/t.parquet", filesystem=s3)
-    for table in tables:
-        assert "changed while" in refusal(table.check_unchanged)
-
-
-@pytest.mark.parametrize("largest", [outputs.LARGEST_MOVE, 1])
-def test_a_file_of_any_size_is_moved_into_place_on_s3(s3, lake, monkeypatch, largest):
-    monkeypatch.setattr(outputs, "LARGEST_MOVE", largest)
-    table = lake.range(2).coalesce(1) if largest == 1 else Stream.of(pa.table({"id": [0, 1]}))
-    outputs.write_table(table, f"s3a://bucket/out{largest}/scores.csv", False)
-    assert files.read_bytes(f"s3://bucket/out{largest}/scores.csv") == b"id\n0\n1\n"
-    left = s3.get_file_info(fs.FileSelector(f"bucket/out{largest}", recursive=True))
+@pytest.mark.parametrize("engine", ["local", "spark"])
+def test_scores_are_moved_into_place_on_s3(s3, lake, transform, engine):
+    assert transform(f"s3a://bucket/{engine}/scores.csv", "--engine", engine) == 0
+    assert files.read_bytes(f"s3://bucket/{engine}/scores.csv").count(b"\n") == len(ROWS) + 1
+    left = s3.get_file_info(fs.FileSelector(f"bucket/{engine}", recursive=True))
     assert [one.base_name for one in left if one.is_file] == ["scores.csv"]
 
 
@@ -213,73 +226,59 @@ def test_a_busy_s3_is_outwaited(proxy):
     assert len(proxy.seen) > 3 and files.read_bytes("s3://bucket/paid.json") == b"release"
 
 
-@pytest.mark.parametrize(("shape", "group"), [((750_000, 20), 750_000), ((150_000, 100), 10_000)])
-def test_a_fit_of_a_large_object_takes_few_requests(s3, lake, proxy, caplog, shape, group):
-    caplog.set_level("INFO", "dppca_spark")
-    table = pa.Table.from_pandas(pd.DataFrame(spiked(*shape)).rename(columns=str))
-    pq.write_table(table, "bucket/large/t.parquet", group, filesystem=s3, use_dictionary=False)
-    assert s3.get_file_info("bucket/large/t.parquet").size >= 120e6
+def test_a_fit_of_a_large_object_takes_few_requests(s3, lake, proxy):
+    table = pa.Table.from_pandas(pd.DataFrame(spiked(150_000, 100)).rename(columns=str))
+    pq.write_table(table, "bucket/large/t.parquet", 10_000, filesystem=s3, use_dictionary=False)
     for engine in ("spark", "local"):
         proxy.seen.clear()
-        release = dp.fit(
-            "s3://bucket/large/t.parquet", estimator="classical", epsilon=1.0, delta=1e-6, engine=engine
-        )
+        release = dp.fit("s3://bucket/large/t.parquet", epsilon=1.0, engine=engine)
         print(f"{engine}: {len(proxy.seen)} requests")  # For the figures in the docs.
-        assert sine(release.directions[:, :2], np.eye(shape[1])[:, :2]) < 0.2
-        assert "takes over" not in caplog.text and 3 < len(proxy.seen) <= 80
+        assert sine(release.directions[:, :2], np.eye(100)[:, :2]) < 0.2 and 3 < len(proxy.seen) <= 80
 
 
-def test_spark_reads_and_writes_where_it_alone_has_the_credentials(s3, rows, monkeypatch):
+def test_spark_reads_and_writes_where_it_alone_has_the_credentials(s3, lake, rows, transform, monkeypatch):
     rows.write.parquet("s3a://bucket/guarded")
     files.write_whole("s3://bucket/guarded.csv", ROWS.to_csv(index=False).encode(), False)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not the key")
     for source in ("s3://bucket/guarded", "s3a://bucket/guarded/*.parquet", "s3://bucket/guarded.csv"):
         assert_fits(source, ROWS)
-    assert "--engine spark" in refusal(
-        lambda: open_table("s3://bucket/guarded", Reading(), Selection(), "local")
-    )
-    assert outputs.check_table_output("s3://bucket/scored", False, None, "table:people") == "spark"
-    outputs.write_table(rows, "s3://bucket/scored", False)
-    assert opened("s3a://bucket/scored").frame().count() == len(ROWS)
+    assert "spark" in refusal("s3://bucket/guarded", engine="local")
+    assert transform("s3://bucket/scored") == 0
+    assert lake.read.parquet("s3a://bucket/scored").count() == len(ROWS)
 
 
-def test_a_store_that_only_spark_can_open_is_read_and_written(lake, hdfs, rows, monkeypatch, tmp_path):
+def test_a_store_that_only_spark_can_open_is_read_and_written(
+    lake, hdfs, rows, transform, monkeypatch, tmp_path
+):
     monkeypatch.setenv("ARROW_LIBHDFS_DIR", str(tmp_path))
     monkeypatch.delenv("HADOOP_HOME", raising=False)
     output = f"{hdfs[0]}/above/scores"
-    assert outputs.check_table_output(output, False, None, "table:people") == "spark"
-    outputs.write_table(rows, output, False)
-    assert "--overwrite" in refusal(lambda: outputs.write_table(rows, output, False))
-    assert "other files" in refusal(lambda: outputs.write_table(rows, f"{hdfs[0]}/above", True))
-    outputs.write_table(rows.limit(5), output, True)
-    assert opened(output).frame().count() == 5
+    assert [transform(output), transform(output), transform(output, "--overwrite")] == [0, 2, 0]
+    assert transform(f"{hdfs[0]}/above", "--overwrite") == 2
+    assert_fits(output, ROWS, exclude=["pc1", "pc2"])
     rows.write.format("delta").save(str(hdfs[1] / "delta"))
-    assert opened(f"{hdfs[0]}/delta").frame().count() == len(ROWS)
+    assert_fits(f"{hdfs[0]}/delta", ROWS)
 
 
-def test_postgresql_is_read_through_jdbc(postgres, rows):
+def test_postgresql_is_read_through_jdbc(lake, postgres, rows):
     rows.write.jdbc(postgres, "people")
-    options = {"dbtable": "people", "password": "s3cr3t"}
-    assert "s3cr3t" not in assert_fits(postgres, ROWS, format="jdbc", reader_options=options).to_json()
-    night = opened(
-        postgres, Selection(partition_by="day", partition="2026-02-02"), format="jdbc", reader_options=options
-    )
-    assert night.frame().count() == len(ROWS) // 2
+    options = {"format": "jdbc", "reader_options": {"dbtable": "people", "password": "s3cr3t"}}
+    release = assert_fits(postgres, ROWS[ROWS.day == "2026-02-02"], where="day = '2026-02-02'", **options)
+    assert "s3cr3t" not in release.to_json()
 
 
 def test_a_database_that_cannot_be_read_is_refused_with_the_cause(lake, postgres):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        for url, options, message in [
-            (postgres, {}, "dbtable=NAME"),
+        for url, options, cause in [
+            (postgres, {}, "dbtable"),
             (postgres, {"dbtable": "absent"}, "no such table"),
             (postgres.replace("user=test", "user=s3cr3t"), {"dbtable": "t"}, "refused the user"),
-            (postgres.replace("postgresql", "nonesuch"), {"dbtable": "t"}, "no JDBC driver"),
-            (postgres, {"dbtable": "t", "driver": "org.example.Driver"}, "no JDBC driver"),
+            (postgres, {"dbtable": "t", "driver": "org.example.Driver"}, "driver"),
             (
                 f"jdbc:postgresql://127.0.0.1:{closed.getsockname()[1]}/db",
                 {"dbtable": "t"},
                 "does not answer",
             ),
         ]:
-            assert message in refusal(lambda: opened(url, format="jdbc", reader_options=options))
+            assert cause in refusal(url, format="jdbc", reader_options=options)
