@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +57,10 @@ class Stream:
 
     def batches(self, columns: Sequence[str]) -> Batches:
         return (batch for piece in self.pieces for batch in piece(columns))
+
+    def mapped(self, function: Callable[[Piece, Sequence[str]], Batches], **changes: Any) -> Stream:
+        """The table whose pieces are `function` of this one's pieces and of the columns that are asked for."""
+        return replace(self, pieces=[partial(function, piece) for piece in self.pieces], **changes)
 
 
 @contextmanager
@@ -141,10 +147,8 @@ def dense(column: pa.Array, width: int) -> np.ndarray:
         return dense(column.flatten()[3], width)
     owners, places, values = entries(column, width)
     # A repeated index is summed, as in sparse rows.
-    rows = np.bincount(owners * width + places, values, len(column) * width).astype(np.float64, copy=False)
-    rows = rows.reshape(-1, width)
-    rows[~right] = np.nan
-    return rows
+    rows = np.bincount(owners * width + places, values, len(column) * width)
+    return np.where(right[:, None], rows.reshape(-1, width), np.nan)
 
 
 def entries(column: pa.Array, width: int) -> Entries:
@@ -167,12 +171,8 @@ def entries(column: pa.Array, width: int) -> Entries:
     values, wrong = numbers(_flat(arrays, right & ~listed)), np.flatnonzero(~right)
     cells = np.flatnonzero(values)
     parts.append((np.flatnonzero(right & ~listed)[cells // width], cells % width, values[cells]))
-    return joined([*parts, (wrong, np.zeros_like(wrong), np.full(len(wrong), np.nan))])
-
-
-def joined(parts: Sequence[Entries]) -> Entries:
-    filled = [part for part in parts if len(part[0])] or parts[:1]
-    owners, places, values = filled[0] if len(filled) == 1 else map(np.concatenate, zip(*filled, strict=True))
+    parts.append((wrong, np.zeros_like(wrong), np.full(len(wrong), np.nan)))
+    owners, places, values = map(np.concatenate, zip(*parts, strict=True))
     return owners, places, values
 
 

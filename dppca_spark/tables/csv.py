@@ -13,6 +13,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby, islice, takewhile
@@ -20,51 +21,40 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
+import pyarrow.csv as arrow_csv
 from pyarrow import fs
 
 from dppca_spark.errors import InputError
-from dppca_spark.tables import survey
-from dppca_spark.tables.cells import Batches, Piece, Stream, without_cells
+from dppca_spark.tables.cells import Batches, Stream, without_cells
 from dppca_spark.tables.keys import matches
 from dppca_spark.tables.layout import Selection
 from dppca_spark.tables.listing import File, Listing
+from dppca_spark.tables.survey import MISSING, are_numbers, are_words
 
 BLOCK = 4 << 20
 """Characters that are parsed at a time. The header must lie within the first so many."""
-LONGEST_RECORD = 16 << 20
-MOST_CELLS = 65_536
+LONGEST_RECORD, MOST_CELLS = 16 << 20, 65_536
 DELIMITERS = "\x01\x1f\t;|,"
 """The rarer in a name, the earlier."""
 _TOP_LINES, _TOP_ROWS = 200, 100
+"""So many lines are tried as the header, each against so many rows."""
 _COMPRESSIONS = {rb"\x1f\x8b": "gzip", rb"BZh\d1AY&SY": "bz2", rb"\x28\xb5\x2f\xfd": "zstd"}
-_MARKED_ENCODINGS = {rb"\xff\xfe\0\0|\0\0\xfe\xff": "utf-32", rb"\xff\xfe|\xfe\xff": "utf-16"}
-_BY_PANDAS = "file. Read it with pandas.read_{}(), and pass the DataFrame or save it as Parquet"
 _NOT_CSV = {
-    rb'\s*(\[\s*)?\{\s*"': 'JSON. Pass `format="json"`',
-    rb"<\?xml": 'XML. Pass `format="xml"`',
-    rb"ORC[\x00-\x1f]": 'ORC. Pass `format="orc"`',
-    rb"Obj\x01": 'Avro. Pass `format="avro"`',
-    rb"\$FL[23]": "an SPSS " + _BY_PANDAS.format("spss"),
-    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "a SAS " + _BY_PANDAS.format("sas"),
-    rb"<stata_dta>|[\x66-\x73][\x01\x02]\x01\0": "a Stata " + _BY_PANDAS.format("stata"),
-    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a workbook or a zip archive. Save or unpack it as CSV",
-    rb"\xfd7zXZ|\x04\x22\x4d\x18": "compressed with xz or LZ4. Unpack it first",
-    rb"PAR1[\x00-\x1f]|ARROW1\0": "Parquet or Feather. Pick one kind of file with a glob like *.csv",
-    rb"[^\r\n]{0,40}[\x00\x02-\x08]": "neither CSV nor Parquet. Name its `format`, or its `encoding` (utf-16-le?)",
+    rb'\s*(\[\s*)?\{\s*"|<\?xml|ORC[\x00-\x1f]|Obj\x01': "JSON, XML, ORC or Avro. Name its `format`",
+    rb"\$FL[23]": "an SPSS file. Pass the DataFrame from pandas.read_spss()",
+    rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}": "a SAS file. Pass the DataFrame from pandas.read_sas()",
+    rb"<stata_dta>|[f-s][\x01\x02]\x01\0": "a Stata file. Pass the DataFrame from pandas.read_stata()",
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0|\xfd7zXZ": "a workbook, or a zip or xz archive. Save or unpack it as CSV",
+    rb"[^\r\n]{0,40}[\x00\x02-\x08]": "binary. Pick one kind of file, or name its `encoding` or `format`",
 }
-_TOTAL = re.compile(
-    r"(?i)(?:^|[,;|\t])[ \"]*((grand |sub-?)?total(s|e|es|t)?|totaal|sum|summe|somme|suma|gesamt(summe)?|итого|合計|合计)"
-    r"[ :\"]*(?:$|[,;|\t])"
-)
+_TOTAL = r'(?i)(?:^|[,;|\t])[ "]*((grand )?totals?|sum|summe|gesamt|合計)[ :"]*(?:$|[,;|\t])'
 
 
 class Header(NamedTuple):
     delimiter: str
     names: tuple[str, ...]
     """One for each cell of a row. A column without a name must be empty."""
-    text: str = ""
+    text: str
     """All that stands above the rows."""
 
 
@@ -90,129 +80,92 @@ def open_csv(listing: Listing, reading: Any, selection: Selection) -> tuple[Stre
     first = next((header for file in files for header, _ in _blocks(dialect, file)), None)
     if first is None:
         raise InputError(f"{files[0]} is empty{' below the skipped lines' if reading.skip_rows else ''}.")
-    names = dict.fromkeys([*filter(None, first.names), *listing.keys], pa.string())
-    # Small files are parsed together. There are still enough pieces for several cores.
+    # Small files are read together. There are still enough pieces for several cores.
+    groups: dict[int, list[File]] = {}
     ends = np.cumsum([file.size for file in listing.files])
-    groups = groupby(
-        zip(ends // min(BLOCK, ends.max(initial=8) // 8 + 1), listing.files, strict=True),
-        lambda pair: pair[0],
-    )
-    read = partial(_read, replace(dialect, first=first))
-    return Stream(
-        pa.schema(names), [partial(read, [file for _, file in group]) for _, group in groups]
-    ), first.delimiter
-
-
-def converted(table: Stream, types: survey.Types) -> Stream:
-    """With float64 in the numeric columns, and null for a cell that is no number."""
-    schema = pa.schema({n: pa.float64() if n in types.numeric else pa.string() for n in table.schema.names})
-    return replace(
-        table, schema=schema, pieces=[partial(_convert, piece, types) for piece in table.pieces], typed=False
-    )
-
-
-def _convert(piece: Piece, types: survey.Types, names: Sequence[str]) -> Batches:
-    for batch in piece(names):
-        yield pa.record_batch(list(map(types.convert, batch.schema.names, batch.columns)), batch.schema.names)
+    for file, end in zip(listing.files, ends, strict=True):
+        groups.setdefault(end // min(BLOCK, ends[-1] // 8 + 1), []).append(file)
+    pieces = [partial(_read, replace(dialect, first=first), group) for group in groups.values()]
+    schema = pa.schema(dict.fromkeys([*filter(None, first.names), *listing.keys], pa.string()))
+    return Stream(schema, pieces, size=listing.size, typed=False), first.delimiter
 
 
 def _read(dialect: Dialect, files: Sequence[File], names: Sequence[str]) -> Batches:
-    """Neighboring files with the same header and folders are joined up to a block, and then parsed."""
-    waiting: list[tuple[File, str]] = []
-    blocks = ((header, file, text) for file in files for header, text in _blocks(dialect, file))
-    for (header, _), alike in groupby(blocks, lambda block: (block[0], block[1].folders)):
+    """Neighboring files with the same header and folders are parsed as one text, of about a block."""
+
+    def blocks() -> Iterator[tuple[Any, File, str]]:
         size = 0
-        for _, file, text in alike:
-            waiting.append((file, text))
-            if (size := size + len(text)) >= BLOCK:
-                yield from _parse(dialect, header, waiting, names)
-                waiting, size = [], 0
-        yield from _parse(dialect, header, waiting, names)
-        waiting = []
+        for file in files:
+            for header, text in _blocks(dialect, file):
+                yield (header, file.folders, size // BLOCK), file, text
+                size += len(text)
+
+    for (header, *_), alike in groupby(blocks(), lambda block: block[0]):
+        parts = [(file, text) for _, file, text in alike]
+        yield from _parse(dialect.selection, header, parts, list(names) or [header.names[0]])
 
 
-def _parse(
-    dialect: Dialect, header: Header, parts: Sequence[tuple[File, str]], names: Sequence[str]
-) -> Batches:
-    selection, names = dialect.selection, list(names) or [header.names[0]]
+def _parse(selection: Selection, header: Header, parts: list[tuple[File, str]], names: list[str]) -> Batches:
     # A row of empty cells may be a person's, and dropping it would show in an exact count.
-    drops = (
-        selection.private_count
-        or selection.unit in header.names
-        or (selection.strict and not selection.private)
-    )
-    blank = f'\n(?:[ \t{re.escape(header.delimiter)}]|"")+(?=\n)' if drops else "\n +(?=\n)"
+    may_count = not selection.private_count and selection.unit not in header.names
+    keeps = may_count and (selection.private or not selection.strict)
+    spaces = "\n +(?=\n)" if len(header.names) > 1 and header.delimiter != " " else "\n(?=\n)"
+    blank = spaces if keeps else f'\n(?:[ \t{re.escape(header.delimiter)}]|"")++(?=\n)'
     # The line end in front also keeps Arrow from taking a first cell's U+FEFF for a byte-order mark.
     data = re.sub(blank, "", "".join(["\n", *(text for _, text in parts)])).encode()
-    places = [name or f"\0{place}" for place, name in enumerate(header.names)]
-    wanted = [place for place in places if place in {*names} or place.startswith("\0")] or places[:1]
-    if not data.strip():
-        return
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(column_names=places, use_threads=False, block_size=len(data) + 1),
-            pyarrow.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=b'"' in data),
-            pyarrow.csv.ConvertOptions(
-                check_utf8=False, column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted
-            ),
-        )
-    except pa.ArrowInvalid:
-        table = None  # The error quotes the row, so it is not kept.
-    file = parts[0][0]
-    if table is None:
+    unnamed = {f"\0{number}": number for number, name in enumerate(header.names, 1) if not name}
+    columns = [name or f"\0{number}" for number, name in enumerate(header.names, 1)]
+    wanted = dict.fromkeys({*names, *unnamed}.intersection(columns) or columns[:1], pa.string())
+    whole = arrow_csv.ReadOptions(column_names=columns, use_threads=False, block_size=len(data) + 1)
+    split = arrow_csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=b'"' in data)
+    as_text = arrow_csv.ConvertOptions(check_utf8=False, column_types=wanted, include_columns=list(wanted))
+    file, batches = parts[0][0], None
+    with suppress(pa.ArrowInvalid):  # It quotes the row.
+        batches = arrow_csv.read_csv(pa.BufferReader(data), whole, split, as_text).to_batches()
+    if batches is None and data.strip():
         for part in parts if len(parts) > 1 else ():
-            list(_parse(dialect, header, [part], names))  # This names the right file.
+            list(_parse(selection, header, [part], names))  # This names the right file.
         raise InputError(
-            f"A row of {file} does not have the header's {len(places)} cells, split at {header.delimiter!r}. Quote "
-            "cells that hold the delimiter, and remove notes below the table. For another delimiter, pass "
-            "`delimiter` (whitespace for aligned columns). If the first line is a title, pass `skip_rows`."
+            f"A row of {file} does not have the header's {len(columns)} cells, split at {header.delimiter!r}. "
+            "Quote cells that hold the delimiter, and remove notes below the table. Or pass `delimiter`, "
+            "`skip_rows` for a title, or `skip_rows` and `names` if the header lacks a name."
         )
-    for place in (place for place in wanted if place.startswith("\0")):
-        if pc.any(pc.match_substring_regex(table[place], r"\S")).as_py():
+    for batch in batches or ():
+        for number in (number for name, number in unnamed.items() if matches(batch[name], r"\S").any()):
             raise InputError(
-                f"Column {int(place[1:]) + 1} of {file} holds values but has no name. Name it, or pass over a title "
-                "with `skip_rows`. If the file has no header, pass `names`."
+                f"Column {number} of {file} holds values but has no name. Name it, or pass over the header "
+                'with `skip_rows` and list all columns with `names`. Call R\'s row names "rownames".'
             )
-    for batch in table.to_batches():
-        folders = {k: pa.repeat(pa.scalar(text, pa.string()), len(batch)) for k, text in file.folders.items()}
-        yield pa.record_batch([batch.column(n) if n in header.names else folders[n] for n in names], names)
+        keys = {
+            key: pa.repeat(pa.scalar(text, pa.string()), len(batch)) for key, text in file.folders.items()
+        }
+        yield pa.record_batch([batch[name] if name in wanted else keys[name] for name in names], names)
 
 
 def _blocks(dialect: Dialect, file: File) -> Iterator[tuple[Header, str]]:
     """A file's header, with each block of whole records below it."""
-    with without_cells(
-        f"{file} cannot be read to its end. Check that it is whole, and readable where the run is."
-    ):
+    with without_cells(f"{file} cannot be read to its end. Check that it is whole and readable."):
         lines, first = _lines(dialect, file), dialect.first
         top = next(lines, "")
         same = first and first.text and top.startswith(first.text)
         header = first if same else _find_header(top, dialect, file)
+        if header is None and next(lines, None):
+            raise InputError(f"{file} has over 4 MB of blank or skipped lines at its top, which is the most.")
         if header is None:
-            if next(lines, None):
-                raise InputError(
-                    f"{file} has over 4 MB of blank or skipped lines at its top, which is the most."
-                )
             return
         for name in (set(header.names) ^ set(first.names)) - {""} if first and not same else ():
-            raise InputError(
-                f'The files differ in their columns: only one of {file} and the first has "{name}". Pick files '
-                "with the same columns by a glob."
-            )
-        text, repeated = "", header.text.rstrip("\n").rpartition("\n")[2]
-        for text in _whole_records(chain([top[len(header.text) :]], lines), header.delimiter, dialect, file):
-            if (
-                not dialect.selection.lenient
-                and not dialect.names
-                and re.search(f"(?:\n\ufeff?){re.escape(repeated)}\n", "\n" + text)
-            ):
+            raise InputError(f'Only one of {file} and the first file has "{name}". Pick files by a glob.')
+        wary, text = not dialect.selection.lenient, ""
+        repeated = re.escape(header.text[:-1].rpartition("\n")[2] or header.delimiter.join(header.names))
+        for text in _whole_records(chain([top[len(header.text) :]], lines), header, dialect, file):
+            if wary and re.search(f"\n\ufeff?{repeated}\n", f"\n{text}"):
                 raise InputError(
-                    f"{file} repeats its header among its rows, as when files are joined with cat. Remove the "
-                    "repeats, or give the original files as a folder or a glob."
+                    f"{file} repeats its header among its rows. If it was joined with cat, give the original "
+                    "files as a folder or a glob. With `names`, pass over the header with `skip_rows`."
                 )
             yield header, text
-        last = _TOTAL.search(text.rstrip().rpartition("\n")[2])
-        if last and not dialect.selection.lenient and text.count(last[1]) == 1:
+        total = re.search(_TOTAL, text.rstrip().rpartition("\n")[2])
+        if wary and total and text.count(total[1]) == 1:
             raise InputError(f"The last row of {file} seems to hold the totals of the others. Remove it.")
 
 
@@ -220,9 +173,8 @@ def _lines(dialect: Dialect, file: File) -> Iterator[str]:
     """Blocks of text that end with a line end."""
     stream = io.BufferedReader(dialect.filesystem.open_input_stream(file.path, compression=None))
     if compression := _by_opening(stream.peek(), _COMPRESSIONS):
-        stream.close()
-        stream = io.BufferedReader(dialect.filesystem.open_input_stream(file.path, compression=compression))
-    encoding = dialect.encoding or _by_opening(stream.peek(), _MARKED_ENCODINGS)
+        stream = io.BufferedReader(pa.CompressedInputStream(stream, compression))
+    encoding = dialect.encoding or ("utf-16" if stream.peek()[:2] in (b"\xff\xfe", b"\xfe\xff") else None)
     with io.TextIOWrapper(stream, encoding or "utf-8") as text:
         if kind := not encoding and _by_opening(stream.peek().removeprefix(b"\xef\xbb\xbf"), _NOT_CSV):
             raise InputError(f"{file} seems to be {kind}.")
@@ -231,9 +183,7 @@ def _lines(dialect: Dialect, file: File) -> Iterator[str]:
             while block:
                 block += (end := text.readline(LONGEST_RECORD))
                 if len(end) == LONGEST_RECORD:
-                    raise InputError(
-                        f"{file} has a line of over {LONGEST_RECORD >> 20} MB, which is the most."
-                    )
+                    raise InputError(f"{file} has a line of over 16 MB, which is the most.")
                 if dialect.escape == "backslash":
                     block = "\\".join(part.replace('\\"', '""') for part in block.split("\\\\"))
                 if dialect.delimiter == "whitespace":
@@ -241,222 +191,152 @@ def _lines(dialect: Dialect, file: File) -> Iterator[str]:
                 yield block if block.endswith("\n") else block.rstrip("\x1a") + "\n"
                 block = text.read(BLOCK)
         except UnicodeError:
-            raise InputError(
-                f"{file} is not valid {encoding or 'UTF-8'} text. Name its encoding, such as "
-                '`encoding="cp1252"` for a file from Excel on Windows in western Europe or the Americas.'
-            ) from None
+            way = 'Name its encoding, such as `encoding="cp1252"` for Excel on a western Windows'
+            raise InputError(f"{file} is not valid {encoding or 'UTF-8'} text. {way}.") from None
 
 
 def _by_opening(data: bytes, patterns: dict[bytes, str]) -> str | None:
     return next((name for pattern, name in patterns.items() if re.match(pattern, data)), None)
 
 
-def _whole_records(blocks: Iterator[str], delimiter: str, dialect: Dialect, file: File) -> Iterator[str]:
+def _whole_records(blocks: Iterator[str], header: Header, dialect: Dialect, file: File) -> Iterator[str]:
     """The blocks, cut so that none ends inside a quoted cell. Arrow would let an open quote swallow other rows."""
-    gap, rest, backslashed = f"\\x{ord(delimiter):02x}", "", False
-    quoted = r'"(?:[^"]|"")*'
+    gap, rest, backslashed = re.escape(header.delimiter), "", False
+    opening, quoted = rf"(?<![^{gap}\n])", r'"(?:[^"]++|"")*+"'
     for block in blocks:
-        text, rest = rest + block, ""
-        if '"' in text:
-            if delimiter != " " and (
-                f'{delimiter} "' in text or '" ' in text or '  "' in text or '\n "' in text
-            ):
-                text = re.sub(rf'(?<![^{gap}\n]) *({quoted}+") *(?=[{gap}\n])', r"\1", text)  # Padding.
-            # Were \" taken for a cell's end, that cell could pose as rows. Its true end is then a loose quote.
-            backslashed |= '\\"' in text and not dialect.escape
-            loose = rf'[^"{gap}\n]*' if backslashed else rf'(?:"(?:[^"\n]|"")*")?[^"{gap}\n][^{gap}\n]*|'
-            cells, cell = rf'\A(?:(?:{quoted}" *|{loose})[{gap}\n])*', pa.array([text], pa.large_string())
-            if not matches(cell, rf"{cells}\z")[0]:
-                if not matches(cell, rf"{cells}{quoted}\z")[0]:
-                    rest = text
-                    break
-                end = _last_record(text, delimiter)
-                text, rest = text[:end], text[end:]
-        if len(rest) > LONGEST_RECORD:
+        text = rest + block
+        if (
+            header.delimiter != " "
+            and '"' in text
+            and re.search(rf'"(?:(?<=[ {gap}\n] ")| +[{gap}\n])', text)
+        ):
+            text = re.sub(rf"{opening} *+({quoted}) *+(?=[{gap}\n])", r"\1", text)  # Padding around quotes.
+        # A loose quote, as in 5" disk, is text. But were \" taken for a cell's end, that cell could pose as
+        # rows, and its true end would be a loose quote.
+        backslashed |= '\\"' in text and not dialect.escape
+        loose = "" if backslashed else rf'|(?<=[^{gap}\n])"|"(?:[^"\n]++|"")*+"'
+        record = rf'(?:[^"\n]++|{opening}{quoted}(?=[{gap}\n]){loose})*+\n'
+        end = re.match(f"(?:{record})*+", text).end() if '"' in text else len(text)  # type: ignore[union-attr]
+        if len(rest := text[end:]) > LONGEST_RECORD:
             break
-        yield text
-    if rest and backslashed:
-        raise InputError(
-            f"{file} seems to put a backslash before a quote within a cell, as Spark does. Pass "
-            '`escape="backslash"`. If backslashes are plain text there, pass `escape="quote"`.'
-        )
+        yield text[:end]
     if rest:
+        way = 'Pass `escape="backslash"` if \\" is a quote there, as in Spark\'s files, or else `escape="quote"`'
         raise InputError(
-            f"{file} has a cell that opens with a quote and is not closed. Close or remove the quote."
+            f"{file} has a quote that is not closed. {way if backslashed else 'Close or remove it'}."
         )
-
-
-def _last_record(text: str, delimiter: str) -> int:
-    """Where the last record begins, which ends inside a quoted cell."""
-    gap = re.escape(delimiter)
-    cell = rf'(?:"(?:[^"]++|"")*+"|(?!"))[^{gap}\n]*+'
-    records = re.match(rf"(?:(?:{cell}{gap})*+{cell}\n)*+", text)
-    return records.end() if records else 0
 
 
 def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
     """The header within a file's first block, or None if that is blank."""
     delimiter, start = " " if dialect.delimiter == "whitespace" else dialect.delimiter, 0
-    if sep_line := not dialect.names and re.match(r'(?ia)"?sep=([^\w\n"\x80-\U0010ffff])"?\n', top):
+    if sep_line := not dialect.names and re.match(r'(?i)"?sep=([\t!#-/:-@^|~])"?\n', top):
         delimiter, start = delimiter or sep_line[1], sep_line.end()
     if dialect.skip_rows:
         start = sum(map(len, islice(io.StringIO(top), min(dialect.skip_rows, len(top)))))
     if dialect.names:
-        return _given(dialect.names, top, start, delimiter, file)
-    if not top[start:].strip(f'{DELIMITERS}" \n'):
+        # With no header to show the delimiter, it comes from the file's name, and never from a row.
+        suffix = re.search(r"(?i)\.(?:(tsv|tab)|psv)(\.\w+)?$", file.path)
+        assumed = "," if not suffix else "\t" if suffix[1] else "|"
+        if not delimiter and _delimiter_at(top, start) not in (None, assumed):
+            raise InputError(f"{file} may have another delimiter than {assumed!r}. Pass `delimiter`.")
+        header = Header(delimiter or assumed, tuple(dialect.names), top[:start])
+    elif top[start:].strip(f'{DELIMITERS}" \n'):
+        lines = islice(_candidates(top, start, delimiter), _TOP_LINES if dialect.skip_rows is None else 1)
+        header = _first_of_words(lines, top, dialect, file)
+    else:
         return None
-    lines = _candidates(top, start, delimiter)
-    named = dialect.selection.named - file.folders.keys()
-    header = _first_of_words(lines, top, named, file) if dialect.skip_rows is None else next(lines, None)
-    if header is None or (len(header.names) == 1 and not delimiter and re.search("[ :^~]", header.names[0])):
-        raise InputError(
-            f"{file} has no usual delimiter in its header. Pass `delimiter`, such as space, or whitespace for "
-            "aligned columns, or comma if there is one column."
-        )
     rows, names = _rows(top, header), header.names[: _width(header.names)]
-    if not (survey.are_words(names) or _is_scale(names, rows)):
-        raise InputError(
-            f"The line after `skip_rows` in {file} holds numbers, and may be a row, which must not become names in "
-            "a release. Pass `names` with the columns, and `skip_rows` with the lines above the rows."
-        )
+    if len(names) == 1 and not (delimiter or dialect.names) and re.search("[ :^~]", names[0]):
+        raise InputError(f"{file} has no usual delimiter. Pass `delimiter`, such as space or whitespace.")
     if len(set(names) - {""}) < sum(map(bool, names)):
         raise InputError(f"The header of {file} repeats a name. Rename one, or pass `skip_rows` and `names`.")
-    if len(rows) > 1 and all(names) and all(_width(row) == len(names) + 1 for row in rows):
-        raise InputError(
-            f"{file} has no header for one of its columns. If that is the first, as with R's row names, skip the "
-            'header with `skip_rows=1`, and list all columns with `names`, the first as "rownames".'
-        )
-    trusted = dialect.skip_rows is not None or (named and named <= set(names))
-    if not dialect.selection.lenient and (dialect.selection.strict or not trusted):
-        _refuse_more_headers(header, rows, file)
     # Rows may end with delimiters that the header lacks, or the other way round.
     return header._replace(names=(*names, *[""] * (len(rows[0]) - len(names) if rows else 0)))
 
 
-def _candidates(top: str, start: int, given: str | None) -> Iterator[Header]:
-    """Each of the first lines that are not blank, as if it were the header."""
-    for _ in range(_TOP_LINES):
-        delimiter = given or _delimiter_at(top, start) or ","
-        cells, size = next(_records(top, start, delimiter, blank=True), ([], 0))
-        if not size:
-            return
-        start += size
-        names = [unicodedata.normalize("NFC", cell.strip()) for cell in cells]
-        if any(names):
-            header = Header(delimiter, (names[0] or "_c0", *names[1:]), top[:start])
-            # Quoted names between spaces are R's write.table, which gives no name to its column of row names.
-            widths = {len(row) for row in _rows(top, header)} if delimiter == " " and not given else set()
-            yield header._replace(names=("rownames", *names)) if widths == {len(names) + 1} else header
-
-
-def _delimiter_at(top: str, start: int) -> str | None:
-    """By that line alone. A mark within quotes or brackets is part of a name, and so is one before a space."""
-    text = re.sub(r'(?<!\w)"[^"]*"', '""', top[start : start + 65_536]).partition("\n")[0].rstrip(" \t")
-    line = re.sub(r"\([^()\t]*\)|\[[^][\t]*\]|(?<=[;|,])\t+", "", text)
-    tight = [
-        mark for mark in DELIMITERS if mark in line.replace("; ", "").replace(", ", "").replace(" | ", "")
-    ]
-    return next((mark for mark in (*tight, *DELIMITERS) if mark in line), " " if '"" ""' in line else None)
-
-
-def _records(top: str, start: int, delimiter: str, blank: bool = False) -> Iterator[tuple[list[str], int]]:
-    """The first records from `start`, each with the characters read up to its end."""
-    text = io.StringIO(top[start : start + (1 << 20)].rpartition("\n")[0] + "\n" if top[start:] else "")
-    try:
-        for cells in islice(csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != " "), 10_000):
-            if len(cells) > MOST_CELLS:
-                raise InputError(f"A line of the text has over {MOST_CELLS:,} cells, which is the most.")
-            if blank or any(map(str.strip, cells)):
-                yield cells, text.tell()
-    except csv.Error:
-        return  # A cell of over 128 KB is no name, and the rows are checked again when they are read.
-
-
-def _rows(top: str, header: Header) -> list[list[str]]:
-    return [cells for cells, _ in islice(_records(top, len(header.text), header.delimiter), _TOP_ROWS)]
-
-
-def _first_of_words(lines: Iterator[Header], top: str, named: set[str], file: File) -> Header:
-    widest, comments, tried, fitting = 0, set(), [], None
+def _first_of_words(lines: Iterator[Header], top: str, dialect: Dialect, file: File) -> Header:
+    """The line that holds the named columns, or else the first line of words that the rows fit under."""
+    selection = dialect.selection
+    named, widest, comments, tried = selection.named - file.folders.keys(), 0, set(), []
     for line in lines:
         # A header is wider than any line with a number above it: otherwise it could be one row among rows.
         # A comment may be wider, but one just as wide could be a header of years.
         filled, width = sum(map(bool, line.names)), _width(line.names)
+        if not are_words(line.names):
+            is_comment = line.names[0].startswith(("# ", "##"))
+            widest, comments = (
+                (widest, {*comments, filled}) if is_comment else (max(widest, filled), comments)
+            )
+            continue
         if filled <= widest or filled in comments:
             continue
-        if not survey.are_words(line.names):
-            if line.names[0].startswith(("# ", "##")):
-                comments.add(filled)
-            else:
-                widest = filled
-            continue
-        if named and named <= set(line.names):
-            return line
-        tried.append(line)
-        if (
-            fitting is None
-            and filled > 1
-            and sum(not _width(r) <= width <= len(r) for r in _rows(top, line)) < 2
-        ):
-            fitting = line
-        if fitting and not named:
+        fits = filled > 1 and sum(not _width(row) <= width <= len(row) for row in _rows(top, line)) < 2
+        tried.append((bool(named) and named <= set(line.names), fits, filled > 1, -len(tried), line))
+        if tried[-1][0] or (fits and not named):
             break
     if not tried:
         raise InputError(
-            f'{file} has no header that names its columns in words. List them, as in `names=["age", "income"]`. '
-            "For a header of years, pass `skip_rows` with the number of lines above it (0 for none)."
+            f"{file} has no header that names its columns in words, and a row must not become names in a "
+            'release. List them, as in `names=["age", "1990"]`, with `skip_rows` for any lines above the rows.'
         )
     # If the rows fit under none, reading them under the likeliest gives the refusal that names the cause.
-    return fitting or min(tried, key=lambda line: _width(line.names) == 1)
+    has_named, *_, header = max(tried)
+    if not selection.lenient and (selection.strict or not (has_named or dialect.skip_rows is not None)):
+        _refuse_more_headers(header, _rows(top, header)[:10], file)
+    return header
 
 
 def _refuse_more_headers(header: Header, rows: list[list[str]], file: File) -> None:
     """Refuse lines of words above the numbers, such as units or a survey's questions."""
-    above = list(takewhile(lambda row: not survey.are_numbers(row).any(), rows[:10]))
-    if above and len(above) < len(rows):
-        numeric = survey.are_numbers(rows[len(above)])
-        words = sum(
-            number and cell.strip() not in survey.MISSING
-            for cell, number in zip(above[0], numeric, strict=False)
-        )
-        if words >= max(2, numeric.sum() / 2):
-            lines = header.text.count("\n")
+    above = list(takewhile(lambda row: not are_numbers(row).any(), rows))
+    if 0 < len(above) < len(rows):
+        pairs = zip(above[0], are_numbers(rows[len(above)]), strict=False)
+        is_word = [cell.strip() not in MISSING for cell, is_number in pairs if is_number]
+        if sum(is_word) >= max(2, len(is_word) / 2):
+            lines = header.text.count("\n") + len(above)
             raise InputError(
                 f"{file} has more than one line of words above its numbers, such as a title or a row of units. "
-                f"Pass over them all with `skip_rows={lines + len(above)}`, and list the columns with `names`. If "
-                "the last of them is the header, skip one line less and leave out `names`."
+                f"Pass over them all with `skip_rows={lines}`, and list the columns with `names`."
             )
 
 
-def _is_scale(names: Sequence[str], rows: list[list[str]]) -> bool:
-    """Whether a header's numbers are years, or ten or more even steps such as wavelengths, unlike the rows'."""
+def _candidates(top: str, start: int, given: str | None) -> Iterator[Header]:
+    """Each line that is not blank, as if it were the header."""
+    for _ in range(10 * _TOP_LINES):
+        delimiter = given or _delimiter_at(top, start) or ","
+        cells, size = next(_records(top, start, delimiter), ([], 0))
+        start += size
+        names = [unicodedata.normalize("NFC", cell.strip()) for cell in cells]
+        if any(names):
+            yield Header(delimiter, (names[0] or "_c0", *names[1:]), top[:start])
+        if not size:
+            return
 
-    def looks_so(cells: Sequence[str]) -> bool:
-        text = pa.array([cell for cell, number in zip(cells, numeric, strict=False) if number], pa.string())
-        values = survey.parse_numbers(text, "point").to_numpy(zero_copy_only=False)
-        even = len(values) >= 10 and np.ptp(np.diff(values)) < 1e-6 < abs(values[1] - values[0])
-        return bool(even or matches(text, r"^ *(1[89]|2[01])\d\d *$").all())
 
-    numeric = survey.are_numbers(names)
-    return bool(numeric.any()) and looks_so(names) and 2 * sum(map(looks_so, rows[:20])) <= len(rows[:20]) - 1
+def _delimiter_at(top: str, start: int) -> str | None:
+    """By that line alone. A mark within quotes or brackets is part of a name, and one before a space may be."""
+    line = top[start : start + 65_536].partition("\n")[0].rstrip(" \t")
+    line = re.sub(r'(?<!\w)"[^"]*"|\([^()\t]*\)|\[[^][\t]*\]|(?<=[;|,])\t+', "", line)
+    tight = re.sub(r"[;,|] ", "", line)
+    return next((mark for text in (tight, line) for mark in DELIMITERS if mark in text), None)
 
 
-def _given(names: Sequence[str], top: str, start: int, delimiter: str | None, file: File) -> Header:
-    """With no header to show the delimiter, it comes from the option or the file's name, never from a row."""
-    suffix = re.search(r"(?i)\.(tsv|tab|psv)(\.\w+)?$", file.path)
-    assumed = "," if not suffix else "|" if suffix[1].lower() == "psv" else "\t"
-    header = Header(delimiter or assumed, tuple(names), top[:start])
-    first = next(iter(_rows(top, header)), list(names))
-    if not _width(first) <= len(names) <= len(first) or (
-        not delimiter and _delimiter_at(top, start) not in (None, assumed)
-    ):
-        raise InputError(
-            f"{file} was given {len(names)} names, and its first row does not plainly have so many cells, split at "
-            f"{header.delimiter!r}. Check `names`, pass `delimiter`, and pass over any title with `skip_rows`."
-        )
-    if [cell.strip() for cell in first[: len(names)]] == list(names) and top[start:].strip():
-        raise InputError(f"{file} begins with its header. With `names`, pass over that with `skip_rows`.")
-    return header._replace(names=(*names, *[""] * (len(first) - len(names))))
+def _records(top: str, start: int, delimiter: str) -> Iterator[tuple[list[str], int]]:
+    """The records in the megabyte from `start`, each with the characters up to its end."""
+    text = io.StringIO(top[start : top.rfind("\n", start, start + (1 << 20)) + 1])
+    with suppress(
+        csv.Error
+    ):  # A cell of over 128 KB is no name, and the rows are checked when they are read.
+        for cells in csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != " "):
+            if len(cells) > MOST_CELLS:
+                raise InputError(f"A line of the text has over {MOST_CELLS:,} cells, which is the most.")
+            yield cells, text.tell()
+
+
+def _rows(top: str, header: Header) -> list[list[str]]:
+    records = _records(top, len(header.text), header.delimiter)
+    return list(islice((cells for cells, _ in records if _width(cells)), _TOP_ROWS))
 
 
 def _width(cells: Sequence[str]) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate, zip_longest
 from typing import Any
 
 import numpy as np
@@ -57,13 +59,7 @@ class Selection:
     """Why the fit could not choose columns, and the way out. None if it can."""
 
     @classmethod
-    def of(
-        cls,
-        options: Any,
-        partition_by: str | None = None,
-        private_count: bool = False,
-        known: Mapping[str, Any] | None = None,
-    ) -> Selection:
+    def of(cls, options: Any, partition_by: str | None = None, known: Any = None) -> Selection:
         """From resolved options. `known` has an earlier layout's facts, whose found labels are used again."""
         item, value, unit = options.item_column, options.value_column, options.privacy_unit
         categories = dict(options.categories or {}) if item is None else {item: options.items}
@@ -85,7 +81,6 @@ class Selection:
             partition_by=partition_by,
             partition=options.partition,
             private=options.private,
-            private_count=private_count,
             chooses=options.max_columns is not None,
             bars_choice=options.bars_choice,
         )
@@ -163,30 +158,25 @@ class Layout:
 
     def facts(self) -> dict[str, Any]:
         """What a release records of how its table was read."""
-        read, codes = self.selection, self.selection.missing_values
+        read, wide = self.selection, self.wide
         form = {"unit_column": read.unit, "item_column": read.item_column, "value_column": read.value_column}
         labels = {} if read.item_column else {name: list(one or ()) for name, one in read.categories.items()}
         # A packed matrix is recorded as its columns, unless they are very many and have only numbers for names.
-        unpacked = self.unused is not None and (bool(self.types) or not self.wide)
-        sources = dict.fromkeys(self.columns) if unpacked else dict(self.sources)
+        sources = dict.fromkeys(self.types) if self.unused is not None and self.types else dict(self.sources)
         choice = {"width": sum(self.widths), "categories": labels, "unused": list(self.unused or ())}
-        names = {name: list(entries) for name, entries in self.array_names.items() if name in sources}
+        choice["sources"] = None if read.item_column else sources
+        arrays = {name: size for name, size in sources.items() if size and not wide}
         return {
-            "array_lengths": {} if self.wide else {name: size for name, size in sources.items() if size},
-            "array_names": None if self.wide or unpacked else names or None,
-            "categories": None if self.wide else labels or None,
+            "array_lengths": arrays,
+            "array_names": {name: list(one) for name, one in self.array_names.items() if name in arrays}
+            or None,
+            "categories": None if wide else labels or None,
             "ignored_columns": list(self.ignored),
             "long_form": form if read.item_column else None,
-            "missing_values": (
-                {name: list(one) for name, one in codes.items()}
-                if isinstance(codes, Mapping)
-                else list(codes or ()) or None
-            ),
-            "types": {name: kind for name, kind in self.types.items() if not self.wide or name in labels},
+            "missing_values": json.loads(json.dumps(read.missing_values)),
+            "types": {name: kind for name, kind in self.types.items() if not wide or name in labels},
             "found_labels": list(read.found),
-            "column_choice": choice | {"sources": None if read.item_column else sources}
-            if self.wide
-            else None,
+            "column_choice": choice if wide else None,
         }
 
     def columns_of(self, source: str) -> list[str]:
@@ -256,9 +246,7 @@ class Layout:
         return keys.person_keys(batch.column(self.unit), self.unit)
 
     def groups(self, batch: pa.RecordBatch) -> np.ndarray:
-        name, labels = self.selection.group_by, self.selection.groups
-        if name is None:
-            return np.zeros((batch.num_rows, 0), bool)
+        name, labels = str(self.selection.group_by), self.selection.groups
         return keys.Labels(name, labels).places(batch.column(name))[:, None] == np.arange(len(labels))
 
     def labels(self, batch: pa.RecordBatch) -> list[pa.Array]:
@@ -277,36 +265,28 @@ class Layout:
             return self._sparse_rows(batch) if self.wide or self.selection.item_column else self._rows(batch)
 
     def _rows(self, batch: pa.RecordBatch) -> np.ndarray:
-        parts, ones, start = [], [], 0
+        parts = []
         for name, width in zip(self.sources, self.widths, strict=True):
-            if name in self.selection.categories:
-                parts.append(np.broadcast_to(0.0, (batch.num_rows, width)))
-                ones.append((start, self._labels[name].places(batch.column(name))))
+            if name in self._labels:
+                parts.append(
+                    self._labels[name].places(batch.column(name))[:, None] == np.arange(width, dtype="i4")
+                )
             else:
                 parts.append(cells.dense(batch.column(name), width))
-            start += width
-        rows = (
-            np.zeros(parts[0].shape)
-            if len(parts) == len(ones) == 1
-            else cells.side_by_side(parts, len(batch))
-        )
-        for start, places in ones:
-            rows[np.flatnonzero(places >= 0), start + places[places >= 0]] = 1
-        valid = np.isfinite(rows)
-        for code, applies in self._codes.items():
-            valid &= ~(self._is_code(rows, code) & applies)
+        rows = cells.side_by_side(parts, len(batch))
+        valid = self._valid(rows, slice(None))
         if valid.all():
             return rows
         if self.selection.strict:
-            raise self._invalid(int(valid.all(axis=0).argmin()))
+            raise self._invalid(valid.all(axis=0).argmin())
         return np.where(valid, rows, np.nan)
 
     def _sparse_rows(self, batch: pa.RecordBatch) -> Any:
         from scipy.sparse import csr_array
 
-        parts, start, amounts = [], 0, self.selection.value_column
-        for name, width in zip(self.sources, self.widths, strict=True):
-            if name in self.selection.categories:
+        parts, amounts, starts = [], self.selection.value_column, accumulate(self.widths, initial=0)
+        for name, width, start in zip(self.sources, self.widths, starts, strict=False):
+            if name in self._labels:
                 places = self._labels[name].places(batch.column(name))
                 owners = np.flatnonzero(places >= 0)
                 values = np.ones(len(places)) if amounts is None else cells.numbers(batch.column(amounts))
@@ -314,55 +294,50 @@ class Layout:
             else:
                 owners, places, values = cells.entries(batch.column(name), width)
             parts.append((owners, places + start, values.astype(np.float64, copy=False)))
-            start += width
-        owners, places, values = cells.joined(parts)
-        rows = csr_array((values, (owners, places)), (batch.num_rows, start))
-        invalid = ~np.isfinite(rows.data)
-        for code, applies in self._codes.items():
-            invalid |= self._is_code(rows.data, code) & applies[rows.indices]
+        owners, places, values = map(np.concatenate, zip(*parts, strict=True))
+        rows = csr_array((values, (owners, places)), (len(batch), sum(self.widths)))
+        invalid = ~self._valid(rows.data, rows.indices)
         if self.selection.strict and invalid.any():
-            raise self._invalid(int(rows.indices[invalid].min()))
+            raise self._invalid(rows.indices[invalid].min())
         rows.data[invalid] = np.nan if self.skips and not self.selection.item_column else 0
         rows.eliminate_zeros()
         return rows
 
     @cached_property
     def _labels(self) -> dict[str, keys.Labels]:
-        read = self.selection
-        return {
-            name: keys.Labels(name, one or (), name in read.found) for name, one in read.categories.items()
-        }
+        listed, found = self.selection.categories, self.selection.found
+        return {name: keys.Labels(name, labels or (), name in found) for name, labels in listed.items()}
 
-    def _codes_of(self, name: str | None) -> Sequence[float]:
-        codes = self.selection.missing_values
-        return codes.get(name or "", ()) if isinstance(codes, Mapping) else codes or ()
+    def _codes_of(self, *names: str | None) -> list[float]:
+        """The codes for a missing value. A float32 column holds one such as -99.9 or 1e20 rounded."""
+        given = self.selection.missing_values or ()
+        codes = (
+            [c for name in names for c in given.get(name or "", ())] if isinstance(given, Mapping) else given
+        )
+        return [*codes, *(float(np.float32(code)) for code in codes if code % 1 or abs(code) > 2**53)]
 
     @cached_property
-    def _codes(self) -> dict[float, np.ndarray]:
-        """Each code for a missing value, and which of the matrix's columns it applies to."""
-        read, masks, start = self.selection, dict[float, np.ndarray](), 0
-        for source, width in zip(self.sources, self.widths, strict=True) if read.missing_values else ():
-            names = [read.value_column] * width if source in read.categories else self.columns_of(source)
-            for place, name in enumerate(names, start):
-                for code in (
-                    {*self._codes_of(name), *self._codes_of(read.value_column or source)} if name else ()
-                ):
-                    if code not in masks:
-                        masks[code] = np.zeros(sum(self.widths), bool)
-                    masks[code][place] = True
-            start += width
-        return masks
+    def _codes(self) -> np.ndarray:
+        """Each column's codes for a missing value, one below the other, and NaN where it has no more."""
+        amounts, by_column = self.selection.value_column, []
+        for source in self.sources if self.selection.missing_values else ():
+            holds_numbers = amounts or source not in self._labels
+            by_column += [
+                self._codes_of(name, source, amounts) * bool(holds_numbers)
+                for name in self.columns_of(source)
+            ]
+        return np.array(list(zip_longest(*by_column, fillvalue=np.nan)))
 
-    @staticmethod
-    def _is_code(values: np.ndarray, code: float) -> np.ndarray:
-        """A float32 column holds a code such as -99.9 rounded."""
-        return (values == code) | (values == float(np.float32(code)))
+    def _valid(self, values: np.ndarray, places: Any) -> np.ndarray:
+        valid = np.isfinite(values)
+        for codes in self._codes:
+            valid &= values != codes[places]
+        return valid
 
-    def _invalid(self, place: int) -> InputError:
+    def _invalid(self, place: Any) -> InputError:
         source = list(self.sources)[np.searchsorted(np.cumsum(self.widths), place, side="right")]
         name = self.selection.value_column or (source if self.unused is None else self.columns[place])
-        length = self.sources.get(name) if self.unused is None else None
-        also = "" if length is None else f", or an array whose length is not {length:,}"
+        also = ", or an array of another length" if self.sources.get(name) else ""
         return InputError(
             f'Column "{name}" holds a missing, infinite or unparsable value{also}. Clean it, leave it out of the '
             f'fit with `exclude=["{name}"]`, or pass `on_invalid="skip"` or `on_invalid="fill"`.'
@@ -375,9 +350,7 @@ def choose_layout(table: Any, selection: Selection, count_lengths: Callable[[str
     kinds = dict(zip(schema.names, schema.types, strict=True))
     spoken_for = {*read.exclude, read.unit, read.partition_by}
     for name in spoken_for & categories.keys():
-        raise OptionError(
-            f'Column "{name}" is excluded, the privacy unit or the partition column. Drop it from `categories`.'
-        )
+        raise OptionError(f'"{name}" is excluded, or holds IDs or partitions. Drop it from `categories`.')
     require_columns(schema, read.named - {read.partition_by or ""})
     numeric = {name for name in read.candidates(schema.names, table.indexes) if cells.is_feature(kinds[name])}
     usable = [name for name in kinds if name in numeric or name in categories]
@@ -387,10 +360,7 @@ def choose_layout(table: Any, selection: Selection, count_lengths: Callable[[str
         raise InputError(f'Column "{read.value_column}" holds arrays. In long form a record has one value.')
     sources: dict[str, int | None] = dict.fromkeys(categories if read.item_column else [*names, *categories])
     if not sources:
-        raise InputError(
-            "The table has no numeric column to use. Cast a column to a number, name columns of labels with "
-            "`categories`, or check `columns` and `exclude`."
-        )
+        raise InputError("The table has no numeric column to use. Check `columns`, or name `categories`.")
     for name in sources.keys() - categories.keys():
         if kinds[name].num_fields:
             declared = len(table.vector_names.get(name, ())) or getattr(kinds[name], "list_size", 0)
@@ -401,16 +371,13 @@ def choose_layout(table: Any, selection: Selection, count_lengths: Callable[[str
     plain = Layout(sources, read, ignored, types=stored)
     require_width(sum(plain.widths), read)
     # A type that cannot hold the IDs or the listed labels is refused, whether or not the table has rows.
-    for name in read.roles - {read.partition_by}:
-        keys.Labels(name, categories.get(name) or ()).places(pa.nulls(0, kinds[name]))
-    plain.groups(
-        pa.RecordBatch.from_pylist([], pa.schema([schema.field(read.group_by)] if read.group_by else []))
-    )
-    entries = {name: tuple(one) for name, one in table.vector_names.items() if sources.get(name)}
-    named = replace(
-        plain, array_names={n: one for n, one in entries.items() if list(one) != plain.columns_of(n)}
-    )
-    layout = named if named.array_names and len(set(named.columns)) == sum(named.widths) else plain
+    listed = [(read.unit, ()), (read.group_by, read.groups), *categories.items()]
+    for name, labels in ((name, labels) for name, labels in listed if name is not None):
+        keys.Labels(name, labels or ()).places(pa.nulls(0, kinds[name]))
+    entries = {name: one for name, one in table.vector_names.items() if sources.get(name)}
+    entries = {name: tuple(one) for name, one in entries.items() if list(one) != plain.columns_of(name)}
+    named = replace(plain, array_names=entries)
+    layout = named if entries and len(set(named.columns)) == sum(named.widths) else plain
     require_unique(layout.columns)
     require_codes(read, [*kinds, *layout.columns])
     return layout
@@ -421,11 +388,10 @@ def require_columns(schema: pa.Schema, names: Collection[str], numeric: Iterable
     require_unique(name for name in schema.names if name in wanted)
     for name in sorted(wanted - known):
         raise OptionError(f'The table has no column "{name}".{suggestion(name, known)}')
-    for name in numeric:
-        if not cells.is_feature(schema.field(name).type):
-            raise InputError(
-                f'Column "{name}" is not numeric. Cast it to a number, name it in `categories`, or leave it out.'
-            )
+    for name in (name for name in numeric if not cells.is_feature(schema.field(name).type)):
+        raise InputError(
+            f'Column "{name}" is not numeric. Cast it, name it in `categories`, or leave it out.'
+        )
 
 
 def require_codes(selection: Selection, known: Collection[str]) -> None:
@@ -438,14 +404,12 @@ def require_codes(selection: Selection, known: Collection[str]) -> None:
 def require_width(width: int, selection: Selection) -> None:
     if width > WIDEST:
         raise InputError(
-            f"The table has {width:,} columns, and the most is {WIDEST:,}. Hash the features into fewer, or leave "
-            "some out by a public rule."
+            f"The table has {width:,} columns, and the most is {WIDEST:,}. Hash them into fewer."
         )
-    if selection.bars_choice and (width > MAX_WIDTH or selection.chooses):
+    if selection.bars_choice and width > MAX_WIDTH:
         raise InputError(
-            f"The table has {width:,} columns. Above {MAX_WIDTH:,}, or with `max_columns`, a fit chooses some "
-            f"privately, but {selection.bars_choice}, or name at most {MAX_WIDTH:,} with "
-            f"`{'items' if selection.item_column else 'columns'}`."
+            f"The table has {width:,} columns. Above {MAX_WIDTH:,} a fit has to choose some privately, but "
+            f"{selection.bars_choice}, or name fewer with `{'items' if selection.item_column else 'columns'}`."
         )
 
 
@@ -463,9 +427,8 @@ def saved_indexes(names: Collection[str]) -> set[str]:
 def mentions(where: str | None, name: str) -> bool:
     """Whether a SQL condition may use this column. `hash(*)` uses them all."""
     code = re.sub(r"(`[^`]*`)|'[^']*'|\"[^\"]*\"", r"\1", where or "")
-    return bool(
-        code and re.search(rf"(?i)[(,.]\s*\*|(?<!\w){re.escape(name.replace('`', '``'))}(?!\w)", code)
-    )
+    spelled = re.escape(name.replace("`", "``"))
+    return bool(code and re.search(rf"(?i)[(,.]\s*\*|(?<!\w){spelled}(?!\w)", code))
 
 
 def _voted_length(name: str, votes: Counter[int]) -> int:

@@ -14,7 +14,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -125,13 +125,15 @@ class Listing:
         """The keys of the key=value folders, which are the same for every file."""
         return list((self.files or self.others)[0].folders)
 
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files)
+
     def only(self, column: str, key: str) -> Listing:
         """The files of one partition, if the folders are named by this column."""
-        inside = [holds(key_of(key), file.folders.get(column, key) or "") for file in self.files]
-        files = tuple(file for file, kept in zip(self.files, inside, strict=True) if kept)
-        return replace(
-            self, files=files, others=tuple(f for f, kept in zip(self.files, inside, strict=True) if not kept)
-        )
+        others = tuple(file for file in self.files if not holds(key, file.folders.get(column, key) or ""))
+        paths = {file.path for file in others}
+        return Listing(self.filesystem, tuple(file for file in self.files if file.path not in paths), others)
 
     def check_unchanged(self) -> None:
         """Files that were added since do not matter, as they are not read."""

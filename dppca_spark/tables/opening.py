@@ -145,25 +145,24 @@ def _open_files(
         return Stream(pa.schema(kinds), [], 0), False
     if column and selection.partition is not None:
         listing = listing.only(column, selection.partition)
-    size = sum(file.size for file in listing.files)
     if on_spark and engine is None and not reading.where:
         # The files' size would tell of a private count, so then it plays no part.
-        small = selection.private_count or selection.per_unit == "rows" or size <= SMALL_BYTES
+        small = selection.private_count or selection.per_unit == "rows" or listing.size <= SMALL_BYTES
         on_spark = _spark_is_set_up() or place.scheme != "file" or not small
     if _is_text(listing):
         text, delimiter = csv.open_csv(listing, reading, selection)
-        backend, names = _backend(replace(text, size=size), on_spark), text.schema.names
+        backend, names = _backend(text, on_spark), text.schema.names
         types = survey.survey(
             backend, names, listing.keys, selection, reading.where, reading.decimal, delimiter
         )
-        table = csv.converted(text, types)
+        table = types.applied(text)
     else:
         _refuse_given(reading, TEXT_OPTIONS, "Parquet or Feather")
         table = parquet.open_parquet(listing, selection, reading.where, for_fit and not reading.where)
         if on_spark and place.scheme != "file" and not spark().executors_can_read(table):
             return spark().load(replace(place, format="parquet"), reading, selection), True
     return in_partition(
-        replace(table, size=size, check_unchanged=listing.check_unchanged), selection
+        replace(table, size=listing.size, check_unchanged=listing.check_unchanged), selection
     ), on_spark
 
 

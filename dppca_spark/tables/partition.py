@@ -8,7 +8,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import partial
@@ -129,12 +128,10 @@ def in_partition(table: Stream, selection: Selection) -> Stream:
         return table
     require_column(column, table.schema.names)
     selected(pa.nulls(0, table.schema.field(column).type), key, column)
-    return replace(
-        table, pieces=[partial(_filtered, piece, column, key) for piece in table.pieces], count=None
-    )
+    return table.mapped(partial(_filtered, column, key), count=None)
 
 
-def _filtered(piece: Piece, column: str, key: str, names: Sequence[str]) -> Batches:
+def _filtered(column: str, key: str, piece: Piece, names: Sequence[str]) -> Batches:
     for batch in piece(list(dict.fromkeys([*names, column]))):
         kept = selected(batch.column(column), key, column)
         if kept.any():

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from dppca_spark.errors import InputError
 from dppca_spark.tables import keys
-from dppca_spark.tables.cells import Batches
+from dppca_spark.tables.cells import Batches, Piece, Stream
 from dppca_spark.tables.keys import matches
 from dppca_spark.tables.layout import MAX_WIDTH, Selection, mentions
 
@@ -26,12 +26,10 @@ STRAY = 10
 """Up to one cell in this many is "nearly none"."""
 
 _PLAIN = r"(\d+(MARK\d*)?|MARK\d+)([eE][+-]?\d+|%)?"
-_GROUPED = r"([1-9]\d{0,2}((GAP\d{3})+|([ ']\d{3})+)|[1-9]\d?(,\d\d)+,\d{3})(MARK\d*)?%?"
+_GROUPED = r"([1-9]\d{0,2}((GAP\d{3})+|([ ']\d{3})+)|[1-9]\d?(GAP\d\d)+GAP\d{3})(MARK\d*)?%?"
 _NUMBER = {
     "point": f"^[+-]?({_PLAIN}|{_GROUPED})$".replace("MARK", r"\.").replace("GAP", ","),
-    "comma": f"^[+-]?({_PLAIN}|{_GROUPED})$".replace(",\\d", "GAP\\d")
-    .replace("MARK", ",")
-    .replace("GAP", r"\."),
+    "comma": f"^[+-]?({_PLAIN}|{_GROUPED})$".replace("MARK", ",").replace("GAP", r"\."),
 }
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}%?$"
 _CODES = (
@@ -54,10 +52,8 @@ _REWRITES = (
     (r"^\( *([\d.,].*?) *\)$|^([\d.,].*?) *-$|^- +([\d.,].*)", r"-\1\2\3"),
     (" %$", "%"),
 )
-_UNIT = r"[^\x00-,\-0-@\[-`{-\x7f]"  # A letter, dot or slash, or any sign beyond ASCII.
 _AMOUNT = (
-    rf"^[-+(]?(?:\p{{Sc}} *\d[\d., ]*{_UNIT}{{1,4}}|\d+ {_UNIT}{{1,3}}"
-    rf"|(?:{_UNIT}{{1,4}} +)?\d[\d,. ]*[.,]\d+ *{_UNIT}{{0,5}})\)?$"
+    r"^[-+(]?(\p{Sc} *\d[\d., ]*[^\d\s]{1,4}|\d+ [^\d\s]{1,3}|(\D{1,4} )?\d[\d,. ]*[.,]\d+ *[^\d\s]{0,5})$"
 )
 _NO_AMOUNT = r"^[\d.,]*$|(?i)\d *[ap]\.?m\.?$"
 _PLAINLY_TEXT = r"[A-Za-z]{6}|[A-DF-Za-df-z]\d|\d[-/:]\d"
@@ -93,6 +89,17 @@ class Types:
         if name == self.selection.unit != self.selection.partition_by and self.decimal == "comma":
             trimmed = pc.replace_substring_regex(trimmed, r"^([-+]?\d+),(0+)$", r"\1.\2")  # 17,0 is 17.
         return pc.if_else(pc.equal(trimmed, ""), None, trimmed if name in self.selection.roles else cells)
+
+    def applied(self, text: Stream) -> Stream:
+        """With float64 in the numeric columns, and null for a cell that is no number."""
+        kinds = {name: pa.float64() if name in self.numeric else pa.string() for name in text.schema.names}
+        return text.mapped(self._converted, schema=pa.schema(kinds))
+
+    def _converted(self, piece: Piece, names: Sequence[str]) -> Batches:
+        for batch in piece(names):
+            yield pa.record_batch(
+                list(map(self.convert, batch.schema.names, batch.columns)), batch.schema.names
+            )
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
@@ -136,14 +143,9 @@ def survey(
     delimiter: str | None,
 ) -> Types:
     """How to read the text columns `names`, from one pass. `folders` are those that come from key=value folders."""
-    features, settled = (
-        selection.candidates(names, folders),
-        decimal or ("point" if delimiter == "," else None),
-    )
+    features, settled = selection.candidates(names, folders), decimal or {",": "point"}.get(delimiter or "")
     if len(features) > MAX_WIDTH:
-        raise InputError(
-            f"A table of text may have {MAX_WIDTH:,} columns in use. Choose some with `columns`."
-        )
+        raise InputError(f"A table of text may have {MAX_WIDTH:,} columns in use. Name some with `columns`.")
     compared = [name for name in set(names) - {*features, *selection.roles} if mentions(where, name)]
     named = features if selection.columns is not None else []
     counted = compared if named and (decimal or (settled and selection.lenient)) else features + compared
@@ -193,42 +195,31 @@ def _is_numeric(name: str, tally: Tally, people: int | None) -> bool:
     """
     words = tally.filled - tally.numbers
     few_amounts = _nearly_none(tally.numbers + tally.amounts, words - tally.amounts)
-    if few_amounts and not people and not (people == 0 and tally.numbers):
+    if few_amounts and (people is None or not tally.numbers):
         return False
     if (tally.numbers if people is None else people) >= 2 and _nearly_none(words, tally.numbers):
         return True
     problem = "both numbers and other text" if words else "hardly any values"
     if 2 * tally.amounts > words:
         problem = "amounts with a unit or a suffix that is not read, such as 1.5k or 2.5 kg"
-    raise InputError(
-        f'Column "{name}" holds {problem}. Clean it, leave it out with `exclude=["{name}"]`, or name the numeric '
-        "columns with `columns`."
-    )
+    raise InputError(f'Column "{name}" holds {problem}. Clean it, `exclude` it, or name the `columns`.')
 
 
 def _decimal_mark(tallies: Mapping[str, Tally], settled: str | None, selection: Selection) -> str:
     """Each mark's votes are those of its best column, so one row moves them by at most one."""
     ask, by_unit = 'Pass `decimal="point"` or `decimal="comma"`.', selection.unit is not None
-    for name, tally in tallies.items() if settled else ():
-        if tally.comma and (selection.strict or not _nearly_none(tally.comma, tally.numbers)):
-            raise InputError(
-                f'Column "{name}" seems to hold a decimal comma, between commas as delimiters. {ask}'
-            )
-    if settled:
-        return settled
-    point, with_point = max(((tally.point, name) for name, tally in tallies.items()), default=(0, ""))
-    comma, with_comma = max(((tally.comma, name) for name, tally in tallies.items()), default=(0, ""))
-    if min(point, comma) and (by_unit or not _nearly_none(min(point, comma), max(point, comma))):
-        raise InputError(
-            f'Column "{with_point}" seems to have decimal points and column "{with_comma}" decimal commas. {ask}'
-        )
+    point, comma = (max((getattr(one, mark) for one in tallies.values()), default=0) for mark in _NUMBER)
+    is_clear = not min(point, comma) or (not by_unit and _nearly_none(min(point, comma), max(point, comma)))
     for name, tally in tallies.items():
-        if tally.either and (by_unit or max(point, comma) < 2):
+        if settled and tally.comma and (selection.strict or not _nearly_none(tally.comma, tally.numbers)):
             raise InputError(
-                f'Column "{name}" holds numbers with three digits after a point or comma, which could mark '
-                f"decimals or thousands. {ask}"
+                f'Column "{name}" seems to have decimal commas, in a file split at commas. {ask}'
             )
-    return "comma" if comma > point else "point"
+        if not settled and not is_clear and tally.comma == comma:
+            raise InputError(f'Column "{name}" seems to have decimal commas, and some cells points. {ask}')
+        if not settled and tally.either and (by_unit or max(point, comma) < 2):
+            raise InputError(f'In column "{name}", a point or comma could mark decimals or thousands. {ask}')
+    return settled or ("comma" if comma > point else "point")
 
 
 def _nearly_none(some: int, others: int) -> bool:
@@ -241,9 +232,8 @@ def _kinds(cells: pa.Array) -> np.ndarray:
     point, comma = matches(text, _NUMBER["point"]), matches(text, _NUMBER["comma"])
     number, marked = point | comma, pc.is_in(written, pa.array(MISSING)).to_numpy(zero_copy_only=False)
     amounts = ~number & matches(written, _AMOUNT) & ~matches(written, _NO_AMOUNT)
-    return np.array(
-        [number | ~marked, number, point & ~comma, comma & ~point, matches(text, _EITHER_WAY), amounts]
-    )
+    either = matches(text, _EITHER_WAY)
+    return np.array([number | ~marked, number, point & ~comma, comma & ~point, either, amounts])
 
 
 def _plain(cells: pa.Array, decimal: str) -> pa.Array | None:
@@ -253,9 +243,8 @@ def _plain(cells: pa.Array, decimal: str) -> pa.Array | None:
             return None
         cells = pc.replace_substring(cells, ",", ".")
     try:
-        pc.cast(
-            _without_missing(cells[:32]), pa.float64()
-        )  # A cast that fails is slow, so a few cells go first.
+        # A cast that fails is slow, so a few cells go first.
+        pc.cast(_without_missing(cells[:32]), pa.float64())
         values = pc.cast(_without_missing(cells), pa.float64())
     except pa.ArrowInvalid:
         return None
