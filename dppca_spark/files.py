@@ -13,8 +13,9 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
+from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
@@ -35,6 +36,8 @@ _SAME_AS = {"s3a": "s3", "s3n": "s3", "gcs": "gs"}
 _NO_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM, errno.EXDEV)
 # What a ledger keeps for a charge. It is protected even where the ledger's own file is gone.
 _PAID_FOR = re.compile(r"\.releases/[0-9a-f]{32}\.\w+$")
+_LEDGER = re.compile(rb'"format_version":.*"total_epsilon":', re.DOTALL)  # How a ledger's file begins.
+_TAKEN = '"{}" already exists. Choose another path, or pass `overwrite=True`.'
 _OPENING_BYTES = 16 << 20  # Read this much before deciding whether a file may be a release.
 _ATTEMPTS, _PATIENT_ATTEMPTS = 3, 15  # What is written may be paid for, so a busy store gets three minutes.
 
@@ -46,9 +49,7 @@ class Outage(InputError):
 def scheme_of(path: Location) -> str:
     """The kind of store, such as "s3". A plain path is a "file"."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in os.fspath(path):
-        raise InputError(
-            f"A path must be a Path, or text without a NUL, and not empty: got {type(path).__name__}."
-        )
+        raise InputError("A path must be a Path or text that is not empty and has no NUL character.")
     match = _SCHEME.match(os.fspath(path))
     scheme = (match[1] or match[2]).lower() if match else "file"
     return _SAME_AS.get(scheme, scheme)
@@ -67,10 +68,7 @@ def locate(path: Location, attempts: int = _ATTEMPTS) -> tuple[fs.FileSystem, st
     # Keys are taken as typed, as Spark and the AWS tools take them: "%", "?" and "#" are plain characters.
     host, _, key = text.partition("://")[2].partition("/")
     if scheme not in ("s3", "gs", "hdfs") or not (host or scheme == "hdfs"):
-        raise InputError(
-            f'Cannot open "{text}" here. Use a local or mounted path (on Databricks, /Volumes/... or /dbfs/...), '
-            "or s3://bucket/key, gs://bucket/key or hdfs://host/path."
-        )
+        raise InputError(f'Cannot open "{text}". Use a local or mounted path, or s3://, gs:// or hdfs://.')
     with refusing("open", path):
         if scheme == "hdfs":
             return fs.FileSystem.from_uri(f"hdfs://{host or 'default'}/")[0], "/" + key.rstrip("/")
@@ -91,14 +89,7 @@ def canonical(path: Location) -> str:
 
 def exists(path: Location) -> bool:
     """Whether a file or folder is there."""
-    with refusing("open", path):
-        if scheme_of(path) not in AZURE:
-            store, inner = locate(path)
-            return bool(store.get_file_info(inner).type != fs.FileType.NotFound)
-        client, key = bucket_of(path)
-        with suppress(FileNotFoundError):
-            return bool(client.head(key))
-    return names_in(path) is not None
+    return names_in(path) is not None or _opening(path) is not None
 
 
 def names_in(folder: Location) -> list[str] | None:
@@ -117,7 +108,7 @@ def names_in(folder: Location) -> list[str] | None:
 def read_bytes(path: Location, most: int | None = None) -> bytes:
     """A file of at most `most` bytes. Without a limit, a large file must begin as a release does."""
     limit = most or _OPENING_BYTES
-    with refusing("read", path), _opened(path) as file:
+    with refusing("read", path), _open(path) as file:
         opening = bytes(file.read(limit + 1))
         if len(opening) <= limit:
             return opening
@@ -130,31 +121,24 @@ def check_replaceable(path: Location, keep: Iterable[Location | None] = ()) -> N
     """Refuse an output, file or folder, that would replace a ledger, a release that it stores, or one of `keep`."""
     place, names = canonical(path), names_in(path)
     if any(canonical(other).startswith(place) for other in keep if other):
-        raise InputError(
-            f'"{path}" is or holds an input of this run, and is never replaced. Choose another path.'
-        )
+        raise InputError(f'"{path}" is or holds an input of this run. Choose another path.')
     for name in names or ():
         # A folder of data has thousands of part files, which need no look.
         if not re.search(r"^[._]|^part-|\.(parquet|csv)$", name):
             check_replaceable(f"{os.fspath(path).rstrip('/')}/{name}")
-    if _PAID_FOR.search(place[:-1]) or (names is None and _is_ledger(path)):
+    if _PAID_FOR.search(place[:-1]) or (names is None and _LEDGER.search(_opening(path) or b"")):
         raise InputError(f'"{path}" is a ledger or part of one, and is never replaced. Choose another path.')
 
 
 def check_writable(path: Location, overwrite: bool, keep: Iterable[Location | None] = ()) -> None:
     """Refuse now what `write_whole` would refuse after the run, by writing a small file beside the target."""
     probe = _beside(_target(path, overwrite, keep))
-    with refusing("write", path):
-        with _drafted(probe, overwrite=False, attempts=_ATTEMPTS) as file:
-            file.write(b"\n")
-        # A role may be allowed to write but not to delete, and that is enough for the real file.
-        with suppress(OSError):
-            if scheme_of(probe) in AZURE:
-                client, key = bucket_of(probe)
-                client.delete(key)
-            else:
-                store, inner = locate(probe)
-                store.delete_file(inner)
+    with refusing("write", path), _drafted(probe, overwrite=False, attempts=_ATTEMPTS) as file:
+        file.write(b"\n")
+    # A role may be allowed to write but not to delete, and that is enough for the real file.
+    with suppress(InputError), refusing("write", path):
+        store, inner = bucket_of(probe) if scheme_of(probe) in AZURE else locate(probe)
+        (store.delete_file if isinstance(store, fs.FileSystem) else store.delete)(inner)
 
 
 @contextmanager
@@ -215,10 +199,9 @@ def bucket_of(path: Location, attempts: int = _ATTEMPTS) -> tuple[Any, str]:
     backoff = {"init_backoff": timedelta(seconds=1.1)} if scheme == "gs" else {}
     settings: dict[str, Any] = {"retry_config": {"max_retries": attempts, "backoff": backoff}}
     try:
-        from obstore.store import from_url
-
+        store = import_module("obstore.store")
         settings |= _s3_settings(bucket) if scheme == "s3" else {}
-        return from_url(f"{scheme}://{bucket}", **settings), key.rstrip("/")
+        return store.from_url(f"{scheme}://{bucket}", **settings), key.rstrip("/")
     except ImportError:
         raise InputError(f'"{path}" needs obstore. Install it with: pip install obstore') from None
     except ValueError as error:
@@ -231,7 +214,7 @@ def refusing(verb: str, path: Location) -> Iterator[None]:
     try:
         yield
     except FileExistsError:
-        raise InputError(f'"{path}" already exists. Choose another path, or pass `overwrite=True`.') from None
+        raise InputError(_TAKEN.format(path)) from None
     except Exception as error:
         if not isinstance(error, OSError | pa.ArrowException) and "obstore" not in type(error).__module__:
             raise
@@ -250,14 +233,11 @@ def _target(path: Location, overwrite: bool, keep: Iterable[Location | None]) ->
     special = local and os.path.exists(target) and not os.path.isfile(target)
     if special or os.fspath(path).endswith(("/", os.sep)) or names_in(path) is not None:
         raise InputError(f'"{path}" is a folder or a device. Name an ordinary file.')
-    if local and not os.path.isdir(os.path.dirname(target)):
-        raise InputError(
-            f'Cannot write "{path}": there is no folder "{os.path.dirname(target)}". Create it first.'
-        )
+    if local and not os.path.isdir(folder := os.path.dirname(target)):
+        raise InputError(f'Cannot write "{path}": there is no folder "{folder}". Create it first.')
     check_replaceable(path, keep)
-    with refusing("write", path):
-        if not overwrite and exists(path):
-            raise FileExistsError
+    if not overwrite and exists(path):
+        raise InputError(_TAKEN.format(path))
     return target
 
 
@@ -285,25 +265,21 @@ def _drafted(target: str, overwrite: bool, attempts: int) -> Iterator[IO[bytes]]
             store.move(first, inner)
 
 
-@contextmanager
-def _opened(path: Location) -> Iterator[Any]:
+def _open(path: Location) -> Any:
     if scheme_of(path) in AZURE:
         client, key = bucket_of(path)
-        from obstore import open_reader
-
-        yield open_reader(client, key)
-        return
+        return closing(import_module("obstore").open_reader(client, key))
     store, inner = locate(path)
-    with open(inner, "rb") if store.type_name == "local" else store.open_input_stream(inner, None) as file:
-        yield file
+    return open(inner, "rb") if store.type_name == "local" else store.open_input_stream(inner, None)
 
 
-def _is_ledger(path: Location) -> bool:
-    if scheme_of(path) == "file" and not os.path.isfile(_local(os.fspath(path))):
-        return False  # Opening a pipe would wait for ever.
-    with suppress(OSError), _opened(path) as file:
-        return b'"total_epsilon":' in (opening := bytes(file.read(256))) and b'"format_version":' in opening
-    return False
+def _opening(path: Location) -> bytes | None:
+    """A file's first bytes, or None if there is none. A pipe would wait for ever, so it is not read."""
+    if scheme_of(path) == "file" and not os.path.isfile(local := _local(os.fspath(path))):
+        return b"" if os.path.exists(local) else None
+    with refusing("read", path), suppress(FileNotFoundError), _open(path) as file:
+        return bytes(file.read(256))
+    return None
 
 
 def _local(text: str) -> str:
@@ -330,12 +306,9 @@ def _s3_settings(bucket: str) -> dict[str, Any]:
     if endpoint:
         settings |= {"endpoint": endpoint, "client_options": {"allow_http": endpoint.startswith("http:")}}
     if "AWS_ACCESS_KEY_ID" not in os.environ:
-        with suppress(
-            ImportError
-        ):  # Only boto3 knows AWS's profiles. Without it, obstore finds a machine's role.
-            from obstore.auth.boto3 import Boto3CredentialProvider
-
-            settings["credential_provider"] = Boto3CredentialProvider()
+        # Only boto3 knows AWS's profiles. Without it, obstore finds a machine's role.
+        with suppress(ImportError):
+            settings["credential_provider"] = import_module("obstore.auth.boto3").Boto3CredentialProvider()
     return settings
 
 

@@ -7,13 +7,13 @@ once, and a run hands out what was written.
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 import random
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from decimal import ROUND_FLOOR
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,12 +32,11 @@ from dppca_spark.progress import waiting
 
 __all__ = ["Charge", "Ledger", "Request"]
 
-BUSY_SECONDS = 120.0  # How long to keep trying while other runs write, or the store is down.
-BUSY_TRIES = 100  # And how often at least, since on a table one try takes seconds.
-FIRST_PAUSE, DOUBLINGS = 0.005, 8  # Seconds between tries: from a local write's time to about a second.
+BUSY_SECONDS = 120.0  # How long to keep trying while the store is down.
+BUSY_TRIES = 250  # While other runs write. With the pauses, that is over two minutes.
+FIRST_PAUSE, LONGEST_PAUSE = 0.01, 1.3  # Seconds between tries, from a local write's time on.
 
 T = TypeVar("T")
-_with_progress = waiting("Waiting for the ledger")
 
 
 class Charge(NamedTuple):
@@ -80,7 +79,6 @@ class Ledger:
             return f"Ledger({self.path!r}): {error}"
 
     @classmethod
-    @_with_progress
     def init(
         cls,
         path: files.Location,
@@ -122,9 +120,8 @@ class Ledger:
         try:
             data = Book(**terms, id=token(), releases=[]).to_bytes()
         except ValidationError as error:
-            raise OptionError(
-                " ".join(f"`{one['loc'][0]}`: {one['msg']}." for one in error.errors())
-            ) from None
+            faults = (f"`{one['loc'][0]}`: {one['msg']}." for one in error.errors())
+            raise OptionError(" ".join(faults)) from None
         ledger = cls(path)
         for _ in ledger._attempts():
             kept, found = ledger._ask(ledger._store.names), ledger._ask(ledger._store.get, BOOK)
@@ -136,7 +133,6 @@ class Ledger:
                 break
         return ledger
 
-    @_with_progress
     def summary(self) -> Json:
         """The total, what is spent, the largest single release that still fits, and the charges."""
         return spending.summary(self.terms(), self._ask(self._store.names))
@@ -169,18 +165,15 @@ class Ledger:
         head = [f"{label:14}{text}" for label, text in lines.items() if text]
         return "\n".join(map(printable, [*head, *map(_line_of, found["releases"])]))
 
-    @_with_progress
     def terms(self) -> Book:
         """The ledger as it stands, with its `neighbors`, `delta`, `privacy_unit` and `partition_by`."""
         return self._read()[0]
 
-    @_with_progress
     def stored(self, request: Request) -> bytes | None:
         """The release stored under the request's ID, if there is one. Writes nothing."""
         earlier = spending.same_id(self.terms(), request)
         return self._get(earlier[0].file) if earlier else None
 
-    @_with_progress
     def check(self, request: Request) -> None:
         """Refuse, before any data is read, a run that `charge` would refuse."""
         kept = self._ask(self._store.names)
@@ -192,7 +185,6 @@ class Ledger:
             # The same bytes again: only a real write shows that one works. Losing to another run is fine.
             self._swap(data, version)
 
-    @_with_progress
     def charge(self, request: Request) -> Charge:
         """Record the spending in one atomic step, unless an earlier run of this release ID has paid."""
         tried: set[str] = set()
@@ -205,9 +197,7 @@ class Ledger:
                 # In this order, since the paid answers are removed once the release is stored.
                 paid, release = self._get(_paid_name(entry)), self._get(entry.file)
                 if paid or release:
-                    return self._permission(book, entry)._replace(
-                        release=release, paid=None if release else paid
-                    )
+                    return self._permission(book, entry)._replace(release=release, paid=paid)
             entry = spending.admit(book, request, earlier)
             if earlier and not earlier[-1].not_ready and not tried:
                 warn(f"{spending.lost_charge(earlier[-1])} This run is charged as well.")
@@ -218,7 +208,6 @@ class Ledger:
                 break
         return self._permission(book, entry)
 
-    @_with_progress
     def not_ready(self, charge: Charge, steps: Sequence[Mapping[str, Any]]) -> None:
         """Lower a charge to the cost of `steps`, which are all that its run drew, and keep the rest for a retry."""
         used = math.fsum(step["mu_squared"] for step in steps)
@@ -239,22 +228,20 @@ class Ledger:
         except DPPCAError as error:
             raise RunError(f"{error} The table was not ready, and the whole charge may stay spent.") from None
 
-    @_with_progress
     def keep_paid(self, charge: Charge, answers: bytes) -> None:
         """Keep a run's noisy answers, so that a rerun of its release ID can finish without a new charge."""
         if charge.entry.release_id is not None and charge.paid is None:
             self._keep(_paid_name(charge.entry), answers)
 
-    @_with_progress
     def store(self, charge: Charge, release: bytes) -> bytes:
         """Keep a charge's release, and return the one to hand out: the first that was stored for it."""
         kept = self._keep(charge.entry.file, release)
         if kept and charge.entry.release_id is not None:
-            self._ask(self._store.remove, _paid_name(charge.entry))
+            with suppress(DPPCAError):
+                self._ask(self._store.remove, _paid_name(charge.entry))
         # This run paid for its own noise, so its release is covered whatever other runs hand out.
         return kept or release
 
-    @_with_progress
     def holds(self, provenance: Mapping[str, Any]) -> bool:
         """Whether the release with this provenance was charged to this ledger. A charge's file has a random name."""
         file = (provenance.get("ledger") or {}).get("file")
@@ -277,12 +264,9 @@ class Ledger:
         if not exist_ok:
             raise InputError(f'"{self._name}" already exists. If it is this ledger, pass `exist_ok=True`.')
         old = load(data, self._name).model_dump(include=set(given))
-        changes = [
-            f"`{key.removeprefix('total_')}` is {quoted(old[key])}" for key in old if old[key] != given[key]
-        ]
-        if changes:
+        if changes := ", ".join(f"`{key}` is {quoted(old[key])}" for key in old if old[key] != given[key]):
             raise LedgerError(
-                f'The ledger "{self._name}" exists with other terms, which cannot be changed: {", ".join(changes)}. '
+                f'The ledger "{self._name}" exists with other terms, which cannot be changed: {changes}. '
                 "Use them, or start a ledger at a new path, whose total will not count what was spent here."
             )
 
@@ -297,10 +281,7 @@ class Ledger:
 
     def _read(self) -> tuple[Book, bytes, Any]:
         if (found := self._ask(self._store.get, BOOK)) is None:
-            raise InputError(
-                f'There is no ledger at "{self._name}". Check the path, or start one with: '
-                f"dppca-spark ledger init {self._name} --epsilon E"
-            )
+            raise InputError(f'There is no ledger at "{self._name}". Check the path, or run "ledger init".')
         return load(found[0], self._name), *found
 
     def _get(self, name: str) -> bytes | None:
@@ -319,37 +300,35 @@ class Ledger:
 
     def _swap(self, data: bytes, version: Any) -> bool:
         if len(data) > MAX_BYTES:
-            raise LedgerError(
-                f"This ledger is at its limit of {MAX_BYTES >> 20} MiB, and takes no more charges."
-            )
+            raise LedgerError(f"This ledger is at its limit of {MAX_BYTES >> 20} MiB. Start another.")
         if not self._probed:
             self._ask(self._store.probe, version is None)
             self._probed = True
         return self._ask(self._store.put, BOOK, data, version)
 
+    @waiting("Waiting for the ledger")
     def _ask(self, call: Callable[..., T], *arguments: Any) -> T:
         """Call the store, and outwait its outages. One that has never answered is more likely misnamed."""
-        end, attempt = time.monotonic() + BUSY_SECONDS, 0
-        while True:
+        end = time.monotonic() + BUSY_SECONDS
+        for _ in self._attempts():
             try:
                 with files.refusing("use the ledger", self._name):
                     answer, self._reached = call(*arguments), True
-                return answer
+                break
             except files.Outage:
                 if not self._reached or time.monotonic() > end:
                     raise
-            _back_off(attempt := attempt + 1)
+        return answer
 
     def _attempts(self) -> Iterator[int]:
-        """Tries while other runs write. It ends only by raising, so a loop over it cannot fall through."""
-        end = time.monotonic() + BUSY_SECONDS
-        for attempt in itertools.count(1):
+        """Tries with a random, growing pause, so that runs which collided do not collide again.
+
+        It ends only by raising, so a loop over it cannot fall through.
+        """
+        for attempt in range(BUSY_TRIES):
             yield attempt
-            if time.monotonic() > end and attempt > BUSY_TRIES:
-                raise RunError(
-                    f'Other runs kept the ledger "{self._name}" busy for minutes. Try again later.'
-                )
-            _back_off(attempt)
+            time.sleep(random.uniform(0, min(FIRST_PAUSE * 2**attempt, LONGEST_PAUSE)))
+        raise RunError(f'The ledger "{self._name}" stayed busy for minutes. Try again later.')
 
 
 def _paid_name(entry: Entry) -> str:
@@ -363,11 +342,6 @@ def _line_of(entry: Json) -> str:
         return f"  {entry['time']}  {name}  not ready: paid for its count alone"
     result = entry["file"] if entry["stored"] else "no stored result"
     return f"  {entry['time']}  epsilon {entry['epsilon']:g} (delta {entry['delta']:g})  {name}  {result}"
-
-
-def _back_off(attempt: int) -> None:
-    """Sleep for a random, growing time, so that runs which collided do not collide again."""
-    time.sleep(random.uniform(0, FIRST_PAUSE * 2 ** min(attempt, DOUBLINGS)))
 
 
 def _store_at(path: files.Location) -> Store:

@@ -22,14 +22,15 @@ from dppca_spark.ledger.book import token
 from dppca_spark.ledger.stores import BOOK, RACERS, check_disk, locked, unsafe, winners
 
 PIECE_BYTES = 6 << 20  # 8 MiB in a query, of which Databricks allows 16.
-COLUMNS = [
-    "dppca_ledger",
-    "data",
-    "stored",
-    "digest",
-    "piece",
-]  # A writer of scores knows a ledger by the first.
+# A writer of scores knows a ledger by the first.
+COLUMNS = ["dppca_ledger", "data", "stored", "digest", "piece"]
 _ACCOUNTS = "dppca_ledger = 'accounts'"
+_CREATE = (
+    "CREATE TABLE {} USING delta PARTITIONED BY (dppca_ledger) COMMENT 'A privacy ledger. Do not change it.' "
+    "AS SELECT 'accounts' AS dppca_ledger, CAST(NULL AS BINARY) AS data, "
+    "CAST(map() AS MAP<STRING, STRING>) AS stored, '' AS digest, 0 AS piece"
+)
+_LASTING = re.compile("Analysis|Parse|PERMISSION|[dD]enied|NOT_FOUND")
 _PART = r"[\w-]+|`(?:[^`]|``)+`"
 _MISSING = re.compile(r"TABLE_OR_VIEW_NOT_FOUND|PATH_NOT_FOUND|MISSING_DELTA_TABLE|PATH_DOES_NOT_EXIST")
 _CONFLICT = re.compile(r"DELTA_CONCURRENT|Concurrent\w+Exception|(Metadata|Protocol)ChangedException")
@@ -78,18 +79,15 @@ class DeltaStore:
 
     def probe(self, new: bool) -> None:
         if not self._exists():
-            self._sql(
-                f"CREATE TABLE IF NOT EXISTS {self.table} USING delta PARTITIONED BY (dppca_ledger) "
-                "COMMENT 'A privacy ledger of dppca-spark. Do not change it.' "
-                "AS SELECT 'accounts' AS dppca_ledger, CAST(NULL AS BINARY) AS data, "
-                "CAST(map() AS MAP<STRING, STRING>) AS stored, '' AS digest, 0 AS piece"
-            )
+            try:
+                self._sql(_CREATE.format(self.table))
+            except InputError as error:
+                if not self._exists():  # Otherwise another run was first.
+                    raise InputError(str(error)) from None
         if self._exists() and self._disk:
             check_disk(self._disk)
         if files.scheme_of(self._folder or ".") == "s3" and not self._shares_commits():
-            raise unsafe(
-                self.location, "on S3, Delta Lake keeps clusters apart only with its S3DynamoDBLogStore"
-            )
+            raise unsafe(self.location, "Delta Lake on S3 lacks its S3DynamoDBLogStore here")
         name = f".probe-{token()}"
         if new and winners(lambda: self.put(name, b""), RACERS) > 1:
             raise unsafe(self.location, "it let two writers make the same update")
@@ -123,9 +121,7 @@ class DeltaStore:
             return None
         rows = self._sql(f"SELECT {column} FROM {self.table} WHERE {_ACCOUNTS} LIMIT 2") or []
         if len(rows) != 1:
-            raise InputError(
-                f'"{self.location}" is damaged: it needs one row of accounts. Restore the table.'
-            )
+            raise InputError(f'"{self.location}" is damaged: it needs one row of accounts. Restore it.')
         return rows[0][0]
 
     def _update(self, change: str, condition: str) -> bool:
@@ -147,10 +143,7 @@ class DeltaStore:
             reason = " ".join(str(error).splitlines()[:2])[:500]
             if expected.search(reason):
                 return None
-            lasting = re.search(
-                "Analysis|Parse|PERMISSION|[dD]enied|NOT_FOUND", type(error).__name__ + reason
-            )
-            raise (InputError if lasting else files.Outage)(
+            raise (InputError if _LASTING.search(type(error).__name__ + reason) else files.Outage)(
                 f'Cannot use the ledger "{self.location}": {reason.rstrip(". ")}. '
                 "Check the name, your access to it, and that the Spark session has Delta Lake."
             ) from None

@@ -153,9 +153,8 @@ class ObjectStore:
             self.client.delete(self._key(name))
 
     def names(self) -> set[str]:
-        return {
-            item["path"].rpartition("/")[2] for item in self.client.list(f"{self.key}.releases").collect()
-        }
+        items = self.client.list(f"{self.key}.releases").collect()
+        return {item["path"].rpartition("/")[2] for item in items}
 
     def probe(self, new: bool) -> None:
         """Some servers ignore the conditions, and some test them well before they write.
@@ -207,12 +206,9 @@ def check_disk(path: str) -> None:
         point = re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point).rstrip("/") + "/"
         if (path + "/").startswith(point) and len(point) >= len(nearest):
             nearest, kind, options = point, *found
-    if path.startswith("/dbfs/") or (
-        "DATABRICKS_RUNTIME_VERSION" in os.environ and not kind.startswith("nfs")
-    ):
+    on_databricks = "DATABRICKS_RUNTIME_VERSION" in os.environ or path.startswith("/dbfs/")
+    if on_databricks and not kind.startswith("nfs"):
         raise unsafe(path, "a Databricks cluster's disk ends with it, and its mounts have no shared lock")
     bad = sorted(_UNSAFE_OPTIONS.intersection(options.split(",")))
     if bad or _UNSAFE_KINDS.fullmatch(kind):
-        raise unsafe(
-            path, f"a lock on its file system ({', '.join([kind, *bad])}) may not hold across machines"
-        )
+        raise unsafe(path, f"a lock on its mount ({', '.join([kind, *bad])}) may hold on one machine only")
