@@ -78,10 +78,10 @@ def column_variances(table: Any) -> np.ndarray:
     return np.ravel(table.power(2).mean(axis=0)) - np.ravel(table.mean(axis=0)) ** 2
 
 
-def variance_along(table: Any, release: Any) -> float:
-    """The true variance of the rows' scores, from the release's columns and directions alone."""
-    places = release.column_choice["places"]
-    return float((table[:, places] @ release.directions).var(axis=0).sum())
+def variances_along(table: Any, release: Any) -> np.ndarray:
+    """The true variance of each score, from the release's columns and directions alone."""
+    named = [int(name.partition("=")[2]) for name in release.columns if release.long_form]
+    return (table[:, named or release.column_choice["places"]] @ release.directions).var(axis=0)
 
 
 def _by_rank(count: int, exponent: float) -> np.ndarray:
