@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations
 from typing import TypeVar
 
 import numpy as np
 
-from dppca_spark.core.promise import epsilon_of
 from dppca_spark.errors import Finding
 from dppca_spark.release import cost
 from dppca_spark.release.model import ReleaseData
@@ -31,12 +29,7 @@ _LARGE_EPSILON = 20  # Beyond it, a result may be 500 million times as likely wi
 def with_warnings(release: R, findings: Iterable[Finding], outside_ledger: bool = False) -> R:
     """A new release with what its estimator found, and what follows from the release itself."""
     if release.privacy:
-        findings = [
-            *findings,
-            *about_directions(release),
-            *_about_budget(release),
-            *_about_earlier(release, outside_ledger),
-        ]
+        findings = [*findings, *about_directions(release), *_about_promise(release, outside_ledger)]
     return with_findings(release, findings)
 
 
@@ -70,55 +63,42 @@ def about_directions(release: ReleaseData) -> Iterator[Finding]:
         text = f"One column makes up nearly all of {listed}. If it is an ID, leave it out with `exclude`."
         if not scaled and release.column_choice is None:
             text += " If it is only in larger units than the others, use `standardize=True`."
-            text += " `release.with_standardize()` does that for free." * (release.estimator == "classical")
+            text += " That is free with release.with_standardize()." if release.moments else ""
         yield Finding("one_column", text, tuple(alone.values()))
 
 
-def _about_budget(release: ReleaseData) -> Iterator[Finding]:
-    """An epsilon or a delta so large that the promise means little."""
+def _about_promise(release: ReleaseData, outside_ledger: bool) -> Iterator[Finding]:
+    """A budget so large that it means little, and earlier releases that the stated cost or the ledger leaves out."""
     assert release.privacy
     epsilon, delta = release.privacy["epsilon_with_earlier"], release.privacy["delta_with_earlier"]
     if epsilon > _LARGE_EPSILON:
         text = f"An epsilon of {epsilon:g} promises next to nothing. Guard this release as you do the table."
         yield Finding("weak_budget", text)
     elif delta * release.n >= 1:
-        safe = 0.1 / release.n
-        at_safe = epsilon_of(math.sqrt(2 * release.privacy["rho_with_earlier"]), safe)
-        text = (
-            f"delta ({delta:g}) is not below 1/n, so it makes a weak promise. Use a smaller one. The same noise gives "
-            f"epsilon {at_safe:.3g} at delta = 1/(10n) = {safe:.3g}."
-        )
+        text = f"A delta of {delta:g} is a weak promise for so large a table. Use one well below 1/n."
         yield Finding("weak_budget", text)
-
-
-def _about_earlier(release: ReleaseData, outside_ledger: bool) -> Iterator[Finding]:
-    """The stated cost counts every earlier release that is named and protects the same thing. These are the others."""
-    assert release.privacy
     records = cost.behind(release.privacy, release.provenance)
-    causes = {
-        "has another privacy unit or other neighbours. What that reveals is not bounded, so the whole stated "
-        "guarantee": cost.protect_different_things(records),
-        "was not recorded, and its cost comes on top. The stated guarantee": any(
-            record.get("unnamed_earlier") for record in records
-        ),
-        "is not in this release's ledger. The ledger's total": outside_ledger,
-    }
-    if cause := next((text for text, holds in causes.items() if holds), None):
-        text = f"This release builds on one that {cause} holds only if that release is already public."
-        yield Finding("public_only", text)
+    if cost.protect_different_things(records):
+        cause = "has another privacy unit or other neighbours. The whole stated guarantee"
+    elif any(record.get("unnamed_earlier") for record in records):
+        cause = "was not recorded, and its cost comes on top. The stated guarantee"
+    elif outside_ledger:
+        cause = "is not in this release's ledger. The ledger's total"
+    else:
+        return
+    text = f"This release builds on one that {cause} holds only if that release is already public."
+    yield Finding("public_only", text)
 
 
-def about_overlap(fits: Sequence[EarlierRecord], names: Mapping[str, str]) -> Iterator[Finding]:
+def about_overlap(records: Iterable[EarlierRecord], names: Mapping[str, str]) -> Iterator[Finding]:
     """The first two merged fits that may hold the same rows. `names` tells, by ID, which part brought each."""
+    fits = [record for record in records if record["id"] in names]
     keys = {fit["id"]: key_of(fit["partition"]["value"]) for fit in fits if fit["partition"]}
-    for one, other in combinations([fit for fit in fits if not fit.get("empty")], 2):
+    for one, other in combinations(fits, 2):
         if cause := _why_they_overlap(one, other, keys):
             where = " and ".join(dict.fromkeys([names[one["id"]], names[other["id"]]]))
-            text = (
-                f"Some parts may overlap: in {where}, {cause}. Rows that are in both count more than once. "
-                "If there are such rows, leave one of the parts out."
-            )
-            yield Finding("overlap", text)
+            text = f"Some parts may overlap: in {where}, {cause}. Rows in both count more than once."
+            yield Finding("overlap", f"{text} If there are such rows, leave one of the parts out.")
             return
 
 
@@ -130,11 +110,8 @@ def _why_they_overlap(one: EarlierRecord, other: EarlierRecord, keys: Mapping[st
     if one["partition"] and other["partition"]:
         if one["partition"]["column"] != other["partition"]["column"]:
             return "the table is partitioned by different columns"
-        return (
-            "two fits read the same partition"
-            if cost.share_rows(keys[one["id"]], keys[other["id"]])
-            else None
-        )
+        shared = cost.share_rows(keys[one["id"]], keys[other["id"]])
+        return "two fits read the same partition" if shared else None
     if not (one["partition"] or other["partition"]):
         return "two fits read the whole table of one ledger" if one_ledger else None
     whole, key = (other, keys[one["id"]]) if one["partition"] else (one, keys[other["id"]])

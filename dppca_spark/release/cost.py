@@ -47,10 +47,8 @@ def record_of(privacy: Mapping[str, Any], provenance: Mapping[str, Any], role: s
     if provenance.get("unnamed_earlier"):
         record["unnamed_earlier"] = True
     if ledger := provenance["ledger"]:
-        record |= {
-            "ledger": ledger["id"],
-            "unit_spans_partitions": ledger.get("unit_spans_partitions", False),
-        }
+        record["ledger"] = ledger["id"]
+        record["unit_spans_partitions"] = ledger.get("unit_spans_partitions", False)
     return record
 
 
@@ -108,9 +106,7 @@ def together(records: Sequence[EarlierRecord], delta: float) -> dict[str, Any]:
         if part_of_a_person > one_partition and not spans:
             costs["epsilon_part_of_an_id"] = part_of_a_person
     delta = max(delta, *(2 * threshold for _, threshold in costs.values()))
-    figures: dict[str, Any] = {
-        key: epsilon_at(square, delta - threshold) for key, (square, threshold) in costs.items()
-    }
+    figures: dict[str, Any] = {key: _epsilon(one[0], delta - one[1]) for key, one in costs.items()}
     figures |= {"delta_with_earlier": delta, "rho_with_earlier": costs["epsilon_with_earlier"][0] / 2}
     if any("sides" in record for record in paid):
         figures["disjoint"] = True
@@ -122,10 +118,10 @@ def threshold_delta(records: Sequence[EarlierRecord]) -> float:
     return float(_totals(counted(records))[1 if spans_partitions(records) else 0, 1])
 
 
-def epsilon_at(mu_squared: float, delta: float) -> float:
+def _epsilon(mu_squared: float, delta: float) -> float:
     """The epsilon of this cost. A budget's mu is rounded down, so 1 comes back as 0.9999999999, and is stated as 1."""
     epsilon = epsilon_of(math.sqrt(mu_squared), delta)
-    return max(epsilon, float(f"{epsilon:.8g}"))
+    return round(epsilon, 6) if 0 <= round(epsilon, 6) - epsilon < 1e-9 * epsilon else epsilon
 
 
 def _totals(records: Sequence[EarlierRecord], depth: int = 0) -> np.ndarray:
@@ -140,33 +136,21 @@ def _totals(records: Sequence[EarlierRecord], depth: int = 0) -> np.ndarray:
             merges[merge][side].append(record)
         else:
             common.append(record)
-    dearest = [
-        np.max([_totals(side, depth + 1) for side in sides.values()], axis=0) for sides in merges.values()
-    ]
-    return sum(dearest, _composed(common))
+    by_side = ([_totals(side, depth + 1) for side in sides.values()] for sides in merges.values())
+    return sum((np.max(totals, axis=0) for totals in by_side), _composed(common))
 
 
 def _composed(records: Sequence[EarlierRecord]) -> np.ndarray:
     """`_totals` for releases that may all hold the same person."""
-    reached = _partitions_reached(records)
-    totals = []
-    for each, in_all in (
-        ([one["mu"] ** 2 for one in records], [_mu_in_every_partition(one) ** 2 for one in records]),
-        ([one.get("threshold_delta", 0.0) for one in records],) * 2,
-    ):
-        costs = [
-            (key, whole if key is None else cost)
-            for keys, cost, whole in zip(reached, each, in_all, strict=True)
-            for key in keys
-        ]
-        totals.append(
-            [composed(costs), in_every_partition((None, cost) for cost in in_all), part_of_a_unit(costs)]
-        )
-    return np.array(totals).T
-
-
-def _mu_in_every_partition(record: EarlierRecord) -> float:
-    return record["folded"]["mu_every_partition"] if "folded" in record else record["mu"]
+    squares, thresholds, everywhere = [], [], []
+    for record, keys in zip(records, _partitions_reached(records), strict=True):
+        in_all = (record["folded"]["mu_every_partition"] if "folded" in record else record["mu"]) ** 2
+        squares += [(key, in_all if key is None else record["mu"] ** 2) for key in keys]
+        thresholds += [(key, record.get("threshold_delta", 0.0)) for key in keys]
+        everywhere.append((in_all, record.get("threshold_delta", 0.0)))
+    every = [in_every_partition((None, costs[place]) for costs in everywhere) for place in (0, 1)]
+    both = (squares, thresholds)
+    return np.array([list(map(composed, both)), every, list(map(part_of_a_unit, both))])
 
 
 def _partitions_reached(records: Sequence[EarlierRecord]) -> list[list[str | None]]:
@@ -184,9 +168,8 @@ def _partitions_reached(records: Sequence[EarlierRecord]) -> list[list[str | Non
             reached.append([None])
         elif "folded" in record:
             last = _in_natural_order(record["folded"]["last_partition"] or key)
-            reached.append(
-                [one for one in listed if listed[key] <= listed[one] <= last or share_rows(key, one)]
-            )
+            within = [one for one in listed if listed[key] <= listed[one] <= last]
+            reached.append([one for one in listed if one in within or share_rows(key, one)])
         else:
             reached.append([key, *(one for one in listed if len(one) > len(key) and overlap(key, one))])
     return reached

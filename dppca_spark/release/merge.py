@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -29,38 +29,18 @@ _EMPTY_SIGMAS = 3.5  # An empty table's noisy count passes this many deviations 
 _LEAST_EPSILON = 1e-6  # No budget is smaller.
 _MOST_SOURCES = 3  # Each part's own is kept in its entry.
 _OTHER_UNIT = 300  # Dollars and thousands of dollars are 1,000 apart. This leaves room for sites that differ.
-_CLEAR_SIGMAS = 3
+_CLEAR_SIGMAS = 5  # Noise passes so many deviations less than once in a year of nights, over all columns.
 _CENTER_SPREAD = 0.3  # Of a column's own spread. Two halves that are one deviation apart give 0.5.
+_PROTECTED = ("privacy_unit", "per_unit", "neighbors")
 _OF_PARTS = "From the merged parts: "
 # Pooling lessens noise, but not a bias. So a merge repeats these warnings, if the parts that have them hold over this
 # share of its rows. The last line has the codes of older releases, and of those the last two void or limit the promise.
 _REPEATED = {
-    **dict.fromkeys(("rare_variance", "stale_start", "weak_columns", "skipped_rows"), 0.1),
+    **dict.fromkeys(("rare_variance", "stale_start", "weak_columns", "not_ordinary", "skipped_rows"), 0.1),
     "mostly_missing": 0.9,
     **dict.fromkeys(("uneven_columns", "far_rows", "many_clipped", "clipped_variance", "heavy_units"), 0.1),
     **dict.fromkeys(("upstream_step", "fitted_step"), -1.0),
 }
-
-
-@dataclass(frozen=True)
-class _Part:
-    """What a merge keeps of each release that it was given."""
-
-    name: str
-    n: int
-    privacy: Mapping[str, Any]
-    provenance: Mapping[str, Any]
-    findings: list[Finding]
-
-    @property
-    def empty(self) -> bool:
-        """Whether its count is no more than the noise can make."""
-        return bool(self.n < _EMPTY_SIGMAS * (self.privacy["n_sigma"] or 0.0))
-
-    @property
-    def found_nothing(self) -> bool:
-        """Older versions released an empty night as noise of another estimator. It is paid for, but not pooled."""
-        return self.empty and any(one.code in ("fallback", "unscaled") for one in self.findings)
 
 
 def merge(
@@ -80,72 +60,55 @@ def merge(
     title = Options.of({"title": title, "method": "covariance"}).title
     if not all(isinstance(flag, bool | np.bool_) for flag in (disjoint, force)):
         raise OptionError("`disjoint` and `force` must each be True or False.")
-    seen: list[_Part] = []
+    seen: list[ReleaseData] = []
     records: dict[str, EarlierRecord] = {}
-    holders: dict[str, _Part] = {}
-    pool = None
+    holders: dict[str, str] = {}
+    pool, sides = _Pool(force), {}
     for number, given in enumerate(parts, 1):
-        name, release = given if isinstance(given, tuple) else (f"Release {number}", given)
-        if release.privacy is None:
-            raise OptionError(
-                f"{name} is not private, and its exact values would show through. Leave it out."
-            )
-        part = _Part(
-            name, release.n, release.privacy, {**release.provenance, "earlier": []}, release.coded_warnings
-        )
-        seen.append(part)
-        for key in ("privacy_unit", "per_unit", "neighbors"):
-            _require_same(f"`{key}`", (seen[0].name, name), seen[0].privacy[key], part.privacy[key])
-        _enter(release, part, records, holders)
-        if not part.found_nothing:
-            pool = pool or _Pool(name, release, force)
-            pool.add(name, release)
-    if pool is None:
+        name, part = given if isinstance(given, tuple) else (f"Release {number}", given)
+        if part.privacy is None:
+            raise OptionError(f"{name} is not private, and its values would show through. Leave it out.")
+        sides |= dict.fromkeys(_enter(name, part, records, holders), write_up.identity(part))
+        pool.add(name, part)
+        without_list: Any = part.provenance | {"earlier": []}
+        seen.append(replace(part, matrix=np.empty(0), moments=None, margins=None, provenance=without_list))
+    if pool.sums is None:
         raise OptionError("There is no release with rows to merge. Name at least one.")
 
-    if disjoint and len(seen) > 1:
-        _declare_disjoint(records, holders)
+    if disjoint and len(seen) > 1:  # What a part only started from may hold anyone, and so has no side.
+        declaration = hashlib.sha256(" ".join(sorted(sides.values())).encode()).hexdigest()[:32]
+        for fit, side in sides.items():
+            records[fit]["sides"] = [[declaration, side], *records[fit].get("sides", [])]
     earlier, (estimate, facts) = write_up.distinct(records.values()), pool.result()
     provenance = _provenance(seen, title) | {"earlier": earlier}
     merged = write_up.release_of(estimate, facts, _privacy(seen, earlier), provenance)
-    overlaps = checks.about_overlap(
-        [records[fit] for fit in holders], {fit: holders[fit].name for fit in holders}
-    )
-    findings = [*estimate.findings, *overlaps, *pool.about_centers(estimate), *_repeated(seen)]
-    return checks.with_warnings(write_up.with_signs_of(merged, pool.first), findings)
+    findings = [*checks.about_overlap(earlier, holders), *pool.about_centers(estimate), *_repeated(seen)]
+    return checks.with_warnings(write_up.with_signs_of(merged, pool.first), [*estimate.findings, *findings])
 
 
 def _enter(
-    release: ReleaseData, part: _Part, records: dict[str, EarlierRecord], holders: dict[str, _Part]
-) -> None:
-    """Adds a part's entries to `records`. `holders` tells, by ID, which part brought each fit that is pooled."""
-    own, *older = write_up.lineage(release, "part")
-    about: Any = {key: part.provenance[key] for key in ("title", "source", "time")}
-    for record in (own | about | {"n": part.n, "empty": part.empty}, *older):
-        if record["role"] != "part":
-            records.setdefault(record["id"], record)
-        elif record["id"] in holders:
-            raise OptionError(
-                f"The same release is given twice, by itself or inside a merged one: see {holders[record['id']].name} "
-                f"and {part.name}. Give each once."
-            )
-        else:
+    name: str, part: ReleaseData, records: dict[str, EarlierRecord], holders: dict[str, str]
+) -> list[str]:
+    """Adds a part's entries to `records`, and gives the IDs of the fits in it. `holders` has its name for each."""
+    entries = write_up.lineage(part, "part")
+    entries[0].update({"n": part.n, "title": part.provenance["title"]})
+    entries[0].update({"source": part.provenance["source"], "time": part.provenance["time"]})
+    for record in entries:
+        if record["role"] == "part" or record["id"] not in records:
             records[record["id"]] = record
-            if not record.get("merged"):
-                holders[record["id"]] = part
+    fits = [record["id"] for record in entries if record["role"] == "part" and not record.get("merged")]
+    for fit in holders.keys() & fits:
+        raise OptionError(
+            f"{holders[fit]} and {name} hold the same release, which would count twice. Give it once."
+        )
+    holders |= dict.fromkeys(fits, name)
+    return fits
 
 
-def _declare_disjoint(records: dict[str, EarlierRecord], holders: Mapping[str, _Part]) -> None:
-    """Puts each fit on the side of the part that brought it. What a part only started from may hold anyone."""
-    sides = {fit: part.provenance["id"] for fit, part in holders.items()}
-    declaration = hashlib.sha256(" ".join(sorted(set(sides.values()))).encode()).hexdigest()[:32]
-    for fit, side in sides.items():
-        records[fit] = {**records[fit], "sides": [[declaration, side], *records[fit].get("sides", [])]}
-
-
-def _privacy(parts: Sequence[_Part], records: Sequence[EarlierRecord]) -> dict[str, Any]:
+def _privacy(parts: Sequence[ReleaseData], records: Sequence[EarlierRecord]) -> dict[str, Any]:
     """The cost of the parts and of all that they built on, each counted once, stated as one step."""
-    total = cost.together(records, min(part.privacy["delta"] for part in parts))
+    promises: list[Any] = [part.privacy for part in parts]
+    total = cost.together(records, min(promise["delta"] for promise in promises))
     mu = math.sqrt(2 * total["rho_with_earlier"])
     return {
         "epsilon": max(total["epsilon_with_earlier"], _LEAST_EPSILON),
@@ -153,39 +116,38 @@ def _privacy(parts: Sequence[_Part], records: Sequence[EarlierRecord]) -> dict[s
         "threshold_delta": cost.threshold_delta(records),
         "mu": mu,
         "rho": total["rho_with_earlier"],
-        **{key: parts[0].privacy[key] for key in ("calibration", "privacy_unit", "per_unit", "neighbors")},
-        "n_sigma": math.hypot(*(part.privacy["n_sigma"] or 0.0 for part in parts)) or None,
+        **{key: promises[0][key] for key in ("calibration", *_PROTECTED)},
+        "n_sigma": math.hypot(*(promise["n_sigma"] or 0.0 for promise in promises)) or None,
         "parts": sum(record["role"] == "part" for record in cost.counted(records)),
         "steps": [{"name": "directions", "sensitivity": mu, "sigma": 1.0, "share": 1.0}],
     }
 
 
-def _provenance(parts: Sequence[_Part], title: str | None) -> dict[str, Any]:
+def _provenance(parts: Sequence[ReleaseData], title: str | None) -> dict[str, Any]:
     """The title, the sources and filters, and the latest standing of the ledger if all parts share one."""
-
-    def values(key: str) -> list[Any]:
-        return [part.provenance[key] for part in parts]
-
-    ledgers, filters = values("ledger"), list(dict.fromkeys(values("filter")))
-    sources = list(dict.fromkeys(filter(None, values("source"))))
+    known: list[Any] = [part.provenance for part in parts]
+    ledgers, filters = [one["ledger"] for one in known], list(dict.fromkeys(one["filter"] for one in known))
+    sources = list(dict.fromkeys(one["source"] for one in known if one["source"]))
     more = f" and {len(sources) - _MOST_SOURCES:,} more" if len(sources) > _MOST_SOURCES else ""
     one_ledger = all(ledger and ledger["id"] == ledgers[0]["id"] for ledger in ledgers)
     return {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
-        "title": values("title")[0] if title is None else title,
+        "title": known[0]["title"] if title is None else title,
         "source": ", ".join(sources[:_MOST_SOURCES]) + more or None,
         "ledger": max(ledgers, key=lambda ledger: ledger["spent_epsilon"]) if one_ledger else None,
         "filter": filters[0] if len(filters) == 1 else "; ".join(one or "none" for one in filters),
-        "public_steps": any(values("public_steps")),
+        "public_steps": any(one["public_steps"] for one in known),
     }
 
 
-def _repeated(parts: Sequence[_Part]) -> Iterator[Finding]:
+def _repeated(parts: Sequence[ReleaseData]) -> Iterator[Finding]:
     """The parts' warnings that hold for the whole too, in the words of the largest part that has each."""
     for code, least in _REPEATED.items():
-        warned = [(part.n, one) for part in parts for one in part.findings if one.code == code]
-        rows = sum(part.n for part in parts if any(one.code == code for one in part.findings))
-        if warned and rows > least * sum(part.n for part in parts):
+        warned = [(part.n, one) for part in parts for one in part.coded_warnings if one.code == code]
+        if (
+            sum(part.n for part in parts if code in part.codes) > least * sum(part.n for part in parts)
+            and warned
+        ):
             finding = max(warned)[1]
             yield finding._replace(text=_OF_PARTS + finding.text.removeprefix(_OF_PARTS))
 
@@ -197,11 +159,14 @@ class _Pool:
     are of signs, and can only be averaged.
     """
 
-    def __init__(self, name: str, first: ReleaseData, force: bool) -> None:
-        self.name, self.first, self.force = name, first, force
-        self.layout = replace(first.layout(), types=first.types)
+    name: str
+    first: ReleaseData
+    layout: Layout
+    margins: margins.Margins
+
+    def __init__(self, force: bool) -> None:
+        self.force, self.protected = force, dict[str, tuple[str, Any]]()
         self.sums: Any = None
-        self.margins = margins.from_dict(first.margins)
         self.totals: dict[str, Any] = dict.fromkeys(("n", "clipped_rows", "usable_rows", "chosen"), 0)
         self.centers: list[np.ndarray] = []
         """Those of `robust` parts."""
@@ -211,29 +176,30 @@ class _Pool:
         """Where chosen columns stand in their wide table."""
 
     def add(self, name: str, release: ReleaseData) -> None:
-        names, sums, choice = (self.name, name), write_up.sums_of(release), release.column_choice
-        _require_same("estimator", names, self.first.estimator, release.estimator)
-        _require_same("sign", names, self.first.sign, release.sign)
-        _require_same("form of table", names, _form(self.first), _form(release))
+        privacy: Any = release.privacy
+        for key in _PROTECTED:
+            first_name, value = self.protected.setdefault(key, (name, privacy[key]))
+            _require_same(f"`{key}`", (first_name, name), value, privacy[key])
+        # Older versions released an empty night as noise of another estimator. It is paid for, but not pooled.
+        if release.n < _EMPTY_SIGMAS * (privacy["n_sigma"] or 0) and {"fallback", "unscaled"} & {
+            *release.codes
+        }:
+            return
+        sums, choice = write_up.sums_of(release), release.column_choice
+        layout = replace(release.layout(), types=release.types)
+        if self.sums is None:
+            self.name, self.first, self.layout = name, release, layout
+            self.sums, self.margins = sums, margins.from_dict(release.margins)
+        else:
+            self._pool((self.name, name), release, layout, sums)
         if not self.force:
             self._require_one_unit(name, release, sums)
-        if self.sums is None:
-            self.sums = sums
-        elif isinstance(sums, Moments):
-            self._add_moments(names, release, sums)
-        else:
-            _require_same("columns", names, set(self.first.columns), set(release.columns))
-            _require_same("scaling", names, self.first.scale is None, release.scale is None)
-            self.sums = kendall.pooled(self.sums, sums)
         if release.estimator == "robust" and release.center is not None:
             self.centers.append(release.center[by_name(release.columns, self.first.columns)])
         if choice:
             self.places = dict(zip(release.columns, choice["places"], strict=True)) | self.places
-        own = {
-            **release.diagnostics,
-            "n": release.n,
-            "chosen": choice and release.n * choice["variance_share"],
-        }
+        own: Any = {**release.diagnostics, "n": release.n}
+        own["chosen"] = choice and release.n * choice["variance_share"]
         for key, total in self.totals.items():
             self.totals[key] = None if None in (total, own.get(key)) else total + own[key]
 
@@ -254,33 +220,38 @@ class _Pool:
         estimate = write_up.analysed(first, sums, first.k, share)
         kept = {key: value for key, value in first.diagnostics.items() if key in ("standardize", "clipping")}
         kept |= {key: self.totals[key] for key in ("clipped_rows", "usable_rows")}
-        kept["public_scale"] = [
-            one if one > 0 else None for one in write_up.public_scale(first, estimate.columns)
-        ]
-        estimate = replace(
-            estimate, scree=None, margins=self.margins, diagnostics=estimate.diagnostics | kept
-        )
-        return estimate, facts
+        given = write_up.public_scale(first, estimate.columns)
+        kept["public_scale"] = [one if one > 0 else None for one in given]
+        diagnostics = estimate.diagnostics | kept
+        return replace(estimate, scree=None, margins=self.margins, diagnostics=diagnostics), facts
 
     def about_centers(self, estimate: Estimate) -> Iterator[Finding]:
         """Each `robust` part measures its rows about its own center, so what differs between them does not show."""
         if len(self.centers) > 1:
             scale = 1.0 if estimate.scale is None else np.where(estimate.scale > 0, estimate.scale, np.inf)
-            between = np.var(self.centers / (scale * self.first.diagnostics["clipping"]["radius"]), axis=0)
+            between = np.var(
+                np.array(self.centers) / scale / self.first.diagnostics["clipping"]["radius"], axis=0
+            )
             # A far narrower column than the others hardly counts, and its center is mostly noise.
             within = np.maximum(np.diag(estimate.matrix), np.diag(estimate.matrix).mean() / 4)
             if (between > _CENTER_SPREAD**2 * within).any():
                 text = "The parts' centres differ, and merged robust directions miss that. Fit all parts with one "
                 yield Finding("stale_start", text + '`start_from`, or use `estimator="classical"`.')
 
-    def _add_moments(self, names: Sequence[str], release: ReleaseData, moments: Moments) -> None:
-        both, known = [self.sums, moments], {*self.sums.columns, *moments.columns}
-        if len(known) > MAX_WIDTH:
-            raise OptionError(
-                f"With {names[1]} there are over {MAX_WIDTH:,} columns. Fit all with one `start_from`."
-            )
+    def _pool(self, names: Sequence[str], release: ReleaseData, layout: Layout, sums: Any) -> None:
+        _require_same("estimator", names, self.first.estimator, release.estimator)
+        _require_same("sign", names, self.first.sign, release.sign)
+        _require_same("form of table", names, _form(self.first), _form(release))
+        if not isinstance(sums, Moments):
+            _require_same("columns", names, set(self.first.columns), set(release.columns))
+            _require_same("scaling", names, self.first.scale is None, release.scale is None)
+            self.sums = kendall.pooled(self.sums, sums)
+            return
+        both = [self.sums, sums]
+        if len({*self.sums.columns, *sums.columns}) > MAX_WIDTH:
+            raise OptionError(f"{names[1]} makes over {MAX_WIDTH:,} columns. Fit all with one `start_from`.")
         if not release.column_choice:
-            self.layout = _joined(names, self.layout, replace(release.layout(), types=release.types))
+            self.layout = _joined(names, self.layout, layout)
             both = both if release.long_form else _with_ruled_out_labels(both, self.layout)
         self.sums = pooled(both)
         self.margins = margins.pooled([self.margins, margins.from_dict(release.margins)])
@@ -314,24 +285,18 @@ def _joined(names: Sequence[str], layout: Layout, other: Layout) -> Layout:
         raise OptionError(f"{names[1]} shares no column with the releases before it. Leave it out.")
     for source in layout.sources.keys() & other.sources.keys():
         if not (source in mine and source in theirs):
-            _require_same(
-                f'reading of column "{source}"', names, layout.columns_of(source), other.columns_of(source)
-            )
+            _require_same(f'column "{source}"', names, layout.columns_of(source), other.columns_of(source))
     labels = {
-        source: tuple(dict.fromkeys([*(mine.get(source) or ()), *(theirs.get(source) or ())]))
-        for source in (*mine, *theirs)
+        one: tuple(dict.fromkeys((mine.get(one) or ()) + (theirs.get(one) or ()))) for one in (*mine, *theirs)
     }
+    floats = {source: kind for source, kind in other.types.items() if kind == "float"}
     found = tuple(dict.fromkeys([*layout.selection.found, *other.selection.found]))
     return replace(
         layout,
         sources={**layout.sources, **other.sources},
         selection=replace(layout.selection, categories=labels, found=found),
         array_names={**layout.array_names, **other.array_names},
-        types={
-            **other.types,
-            **layout.types,
-            **{name: kind for name, kind in other.types.items() if kind == "float"},
-        },
+        types={**other.types, **layout.types, **floats},
     )
 
 
@@ -361,6 +326,4 @@ def _with_ruled_out_labels(both: Sequence[Moments], layout: Layout) -> list[Mome
 def _require_same(trait: str, names: Sequence[str], first: object, other: object) -> None:
     if first != other:
         detail = f": {first!r} and {other!r}" if isinstance(first or other, str) else ""
-        raise OptionError(
-            f"{' and '.join(names)} differ in their {trait}{detail}. Merge only releases that agree."
-        )
+        raise OptionError(f"{' and '.join(names)} differ in their {trait}{detail}. Merge only like parts.")

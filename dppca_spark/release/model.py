@@ -11,7 +11,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
 import numpy as np
@@ -26,6 +26,7 @@ from dppca_spark.release import cost, records
 from dppca_spark.release.upgrade import FORMAT_VERSION, upgrade
 from dppca_spark.tables.layout import Layout
 
+_LARGE = ("matrix", "directions", "moments")
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 # A string, which may hold anything and is passed over, or a list of some hundreds of numbers or more.
 _STRING_OR_LONG_LIST = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(\[[-+.,\seE0-9]{10000,}+\])', re.DOTALL)
@@ -95,18 +96,17 @@ class ReleaseData:
             raise _damaged(origin, "it has no format_version")
         if version > FORMAT_VERSION:
             raise InputError(f"{origin} has the newer format {version}. Upgrade dppca-spark to read it.")
-        key, large = "", ("matrix", "directions", "moments")
         try:
-            content = {name: one if name in large else plain(one) for name, one in upgrade(content).items()}
-            typed = _FILE.validate_python(content)
-            release = cls(**{field.name: typed[field.name] for field in fields(cls)})
-            for key, fits in _FITS.items():
-                if not fits(release):
-                    raise ValueError(key)
-        except (*_MALFORMED, InputError) as error:
-            key = str(error.errors()[0]["loc"][0]) if isinstance(error, ValidationError) else key
-            named = f'"{key}"' if key else "a key"
-            raise _damaged(origin, f"{named} is missing, malformed or at odds with the rest") from None
+            held = {key: one if key in _LARGE else plain(one) for key, one in upgrade(content).items()}
+            typed = _FILE.validate_python(held)
+            release = cls(**{key: typed[key] for key in _KEYS})
+            misfits = [f'"{key}"' for key, fits in _consistent(release).items() if not fits]
+        except ValidationError as error:
+            misfits = [f'"{error.errors()[0]["loc"][0]}"']
+        except (*_MALFORMED, InputError):
+            misfits = ["a key"]
+        if misfits:
+            raise _damaged(origin, f"{misfits[0]} is missing, malformed or at odds with the rest")
         if release.privacy and not cost.steps_fit(release.privacy):
             raise _damaged(origin, "its steps have too little noise for the epsilon and delta that it states")
         return release
@@ -133,7 +133,7 @@ class ReleaseData:
 
     def content(self) -> dict[str, Any]:
         """The keys and their values as they are held, with no copy."""
-        return {key.name: getattr(self, key.name) for key in fields(self)}
+        return {key: getattr(self, key) for key in _KEYS}
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the release file's content, with lists in place of arrays.
@@ -149,12 +149,9 @@ class ReleaseData:
         >>> release.to_bytes().decode() == release.to_json()
         True
         """
-        file, before = io.BytesIO(), "{"
-        for key, value in self.content().items():
-            file.write(f'{before}\n  "{key}": '.encode())
-            file.writelines(_encoded(value))
-            before = ","
-        file.write(b"\n}\n")
+        file = io.BytesIO()
+        file.writelines(_encoded(self.content(), "\n  "))
+        file.write(b"\n")
         return file.getvalue()
 
     def to_json(self) -> str:
@@ -254,14 +251,14 @@ def plain(value: Any) -> Any:
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
-def _encoded(value: Any) -> Iterator[bytes]:
+def _encoded(value: Any, gap: str = " ") -> Iterator[bytes]:
     """The JSON of a value, in pieces no larger than one row of a matrix."""
     first = value[0] if isinstance(value, list | tuple | np.ndarray) and len(value) else None
     if isinstance(value, dict) and value:
         for place, (key, item) in enumerate(value.items()):
-            yield f"{', ' if place else '{'}{json.dumps(key)}: ".encode()
+            yield f"{',' if place else '{'}{gap}{json.dumps(key)}: ".encode()
             yield from _encoded(item)
-        yield b"}"
+        yield f"{gap[0]}}}".encode()
     elif isinstance(first, list | np.ndarray):
         for place, row in enumerate(value):
             yield b"," if place else b"["
@@ -294,68 +291,42 @@ def _damaged(origin: str, cause: str) -> InputError:
     return InputError(f"{origin} is damaged or is not a release: {cause}. Check the path, or restore a copy.")
 
 
-def _privacy_fits(release: ReleaseData) -> bool:
-    if release.privacy is None:
-        return release.method != "private" and release.estimator is None
+def _consistent(release: ReleaseData) -> dict[str, Any]:
+    """For each key, what its type cannot say: whether its value fits the rest. Building its parts checks those."""
+    width, k, privacy, diagnostics = len(release.columns), release.k, release.privacy, release.diagnostics
     merged = any(record["role"] == "part" for record in release.provenance["earlier"])
-    noisy = release.estimator is not None and release.noise is not None
-    return release.method == "private" and noisy and merged == ("parts" in release.privacy)
+    private = (release.method == "private", release.estimator, diagnostics["noise"], privacy)
+    choice, scree = release.column_choice, release.scree
+    places = set(choice["places"]) if choice else set()
+
+    def fits(values: Any, *shape: int, least: float = -np.inf) -> bool:
+        return values is None or (np.shape(values) == shape and np.min(values) >= least)
+
+    by_column = (diagnostics.get(key) for key in ("noise", "column_noise", "scale_errors"))
+    return {
+        "columns": len(set(release.columns)) == width and release.layout(),
+        "directions": 1 <= k <= width and fits(release.directions, width, k),
+        "matrix": fits(release.matrix, width, width) and fits(release.eigenvalues, width),
+        "center": fits(release.center, width) and (release.center is not None or not release.moments),
+        "scale": fits(release.scale, width, least=0),
+        "variance_shares": fits(release.variance_shares, width, least=0),
+        "angle_errors": fits(release.angle_errors, k, least=0),
+        "privacy": all(private) == any(private) and merged == ("parts" in (privacy or {})),
+        "provenance": release.provenance["id"] or not privacy,
+        "warnings": len(release.coded_warnings) == len(diagnostics["topics"]),
+        "diagnostics": release.measured_shares <= width and all(fits(one, width) for one in by_column),
+        "sign": release.sign or "kendall" not in (release.method, release.estimator),
+        "pairs": not release.pairs or release.pairs["design"] == "all" or "group_size" in release.pairs,
+        "scree": not scree or fits(scree["variances"], k),
+        "histogram": not release.histogram or (k >= 2 and _is_a_grid(release.histogram)),
+        "moments": release.to_moments() or release.estimator != "classical",
+        "margins": margins.from_dict(release.margins).keys() <= set(release.columns),
+        "column_choice": not choice or (len(places) == width and max(places) < choice["width"]),
+    }
 
 
-def _by_column(release: ReleaseData, *arrays: Any, least: float = -np.inf) -> bool:
-    return all(
-        one is None or (np.shape(one) == (len(release.columns),) and min(one) >= least) for one in arrays
-    )
-
-
-def _diagnostics_fit(release: ReleaseData) -> bool:
-    coded = len(release.coded_warnings) == len(release.diagnostics["topics"])
-    by_column = (release.diagnostics.get(key) for key in ("noise", "column_noise", "scale_errors"))
-    return coded and release.measured_shares <= len(release.columns) and _by_column(release, *by_column)
-
-
-def _histogram_fits(release: ReleaseData) -> bool:
-    if (histogram := release.histogram) is None:
-        return True
+def _is_a_grid(histogram: records.HistogramRecord) -> bool:
     x, y, groups = np.diff(histogram["x_edges"]), np.diff(histogram["y_edges"]), histogram.get("groups", {})
     shaped = all(np.shape(counts) == (len(x), len(y)) for counts in (histogram["counts"], *groups.values()))
     labelled = "totals" not in histogram or histogram["totals"].keys() == (groups.keys() or {""})
-    return release.k >= 2 and shaped and labelled and min(*x, *y) > 0
-
-
-def _moments_fit(release: ReleaseData) -> bool:
-    if release.moments is None:
-        return release.estimator != "classical"
-    return release.center is not None and release.to_moments() is not None
-
-
-def _choice_fits(release: ReleaseData) -> bool:
-    if (choice := release.column_choice) is None:
-        return True
-    places = choice["places"]
-    return len(set(places)) == len(release.columns) and max(places) < choice["width"]
-
-
-# What a key's type cannot say: whether its value fits the rest of the release.
-_FITS = {
-    "columns": lambda release: len(set(release.columns)) == len(release.columns),
-    "k": lambda release: 1 <= release.k <= len(release.columns),
-    "directions": lambda release: release.directions.shape == (len(release.columns), release.k),
-    "matrix": lambda release: release.matrix.shape == (len(release.columns),) * 2,
-    "eigenvalues": lambda release: _by_column(release, release.eigenvalues),
-    "center": lambda release: _by_column(release, release.center),
-    "scale": lambda release: _by_column(release, release.scale, least=0),
-    "variance_shares": lambda release: _by_column(release, release.variance_shares, least=0),
-    "angle_errors": lambda release: (
-        release.angle_errors is None or release.angle_errors.shape == (release.k,)
-    ),
-    "privacy": _privacy_fits,
-    "diagnostics": _diagnostics_fit,
-    "sign": lambda release: release.sign or "kendall" not in (release.method, release.estimator),
-    "scree": lambda release: release.scree is None or len(release.scree["variances"]) == release.k,
-    "histogram": _histogram_fits,
-    "moments": _moments_fit,
-    "margins": lambda release: margins.from_dict(release.margins).keys() <= set(release.columns),
-    "column_choice": _choice_fits,
-    "array_lengths": lambda release: release.layout(),
-}
+    return shaped and labelled and min(*x, *y) > 0

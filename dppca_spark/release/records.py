@@ -169,7 +169,6 @@ class EarlierRecord(TypedDict):
     title: NotRequired[str | None]
     source: NotRequired[str | None]
     time: NotRequired[str | None]
-    empty: NotRequired[bool]
 
 
 class ProvenanceRecord(TypedDict):

@@ -10,25 +10,17 @@ import numpy as np
 
 from dppca_spark.methods.moments import Moments
 from dppca_spark.release import cost
-from dppca_spark.release.records import TOPICS
+from dppca_spark.release.records import TOPICS, ProvenanceRecord
 
 FORMAT_VERSION = 4
 
-_SINCE_FORMAT_2 = ("estimator", "categories", "array_names", "provenance", "diagnostics", "moments")
-_OPTIONAL_IN_FORMAT_1 = ("center", "scale", "variance_shares", "angle_errors", "sign", "pairs", "privacy")
-_PROVENANCE = (
-    "id",
-    "time",
-    "version",
-    "title",
-    "source",
-    "release_id",
-    "ledger",
-    "filter",
-    "snapshot",
-    "partition",
-)
-NO_PROVENANCE: dict[str, Any] = dict.fromkeys(_PROVENANCE) | {"public_steps": False, "earlier": []}
+NO_PROVENANCE = dict.fromkeys(ProvenanceRecord.__required_keys__) | {"public_steps": False, "earlier": []}
+_LACKING_IN_FORMAT_1: dict[str, Any] = {
+    **dict.fromkeys(("estimator", "categories", "array_names", "provenance", "diagnostics", "moments")),
+    **dict.fromkeys(("center", "scale", "variance_shares", "angle_errors", "sign", "pairs", "privacy")),
+    **{"scree": None, "histogram": None, "alignment": None, "on_invalid": "error"},
+    **{"array_lengths": {}, "ignored_columns": []},
+}
 
 # The first version's warnings have no codes. Each phrase is from the start of its warning, so the one that comes first
 # in a text is not part of a column's name.
@@ -65,10 +57,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
     if version == FORMAT_VERSION:
         return old
     if version == 1:
-        absent = (*_SINCE_FORMAT_2, *_OPTIONAL_IN_FORMAT_1, "scree", "histogram", "alignment")
-        old = (
-            dict.fromkeys(absent) | {"on_invalid": "error", "array_lengths": {}, "ignored_columns": []} | old
-        )
+        old = _LACKING_IN_FORMAT_1 | old
         old["estimator"] = old["estimator"] or ("kendall" if old["privacy"] else None)
     elif not (old["provenance"] and old["diagnostics"]):
         raise ValueError
@@ -95,7 +84,7 @@ def _moments(old: dict[str, Any]) -> dict[str, Any] | None:
 
 def _lent(sums: dict[str, Any], old: dict[str, Any]) -> dict[str, Any]:
     """What `start_from` and `merge` took from the old sums. There a scale of 0 marked a standardized column."""
-    standardize = any(scale == 0 < unit for scale, unit in zip(sums["scale"], sums["units"], strict=True))
+    standardize = bool((np.greater(sums["units"], 0) & np.equal(sums["scale"], 0)).any())
     clipping = {key: sums[key] for key in ("radius", "cut")}
     clipping["bound"] = sums.get("weighting", {}).get("bound", 1.0)
     clipping["faded"] = (old["diagnostics"]["clipped_rows"] or 0) / max(old["n"], 2)
@@ -116,9 +105,8 @@ def _provenance(old: dict[str, Any]) -> dict[str, Any]:
 def _privacy(old: dict[str, Any], provenance: dict[str, Any]) -> dict[str, Any]:
     privacy = old["privacy"]
     lacking = {"rho": privacy["mu"] ** 2 / 2, "threshold_delta": 0.0, "delta_with_earlier": privacy["delta"]}
-    if not old[
-        "provenance"
-    ]:  # Only the first version left these out. Elsewhere their loss would change the promise.
+    # Only the first version left these out. Elsewhere their loss would change the promise.
+    if not old["provenance"]:
         lacking |= {"neighbors": "replace", "n_sigma": None}
     per_unit = None if privacy["privacy_unit"] is None else privacy.get("per_unit") or "mean"
     privacy = lacking | privacy | {"per_unit": per_unit}
