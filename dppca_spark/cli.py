@@ -23,15 +23,17 @@ from typing import Any, NoReturn
 
 from dppca_spark import __version__, files
 from dppca_spark.errors import DPPCAError, DPPCAWarning, InputError, OptionError, printable, suggestion
-from dppca_spark.options import ABOUT, OTHER, READING, About, Options, reword
+from dppca_spark.options import ABOUT, FIT_OPTIONS, OTHER, READING, READING_OPTIONS, About, Options, reword
 from dppca_spark.values import MOST, read
 
 log = logging.getLogger("dppca_spark")
 
 MAX_JOB_BYTES = 2**20  # Far more than any job needs, so a table given by mistake is not read whole.
 EXAMPLE = """example:
+  dppca-spark plan --rows 1e5 --width 20 --epsilon 1
   dppca-spark fit people.csv --epsilon 1 --standardize
   dppca-spark report release.json --output report.html"""
+USAGES = {"fit": "INPUT", "plan": "--rows N --width N"}
 
 FLAGS = ABOUT | {
     "input": About("path", "a CSV or Parquet file, a folder, glob or URI, or table:name", ""),
@@ -58,8 +60,7 @@ FLAGS = ABOUT | {
     "unit_spans_partitions": About("flag", "the default; --no-unit-spans-partitions says no one does"),
     "exist_ok": About("flag", "accept an existing ledger with the same terms"),
 }
-FITTING = " ".join(name for name, about in ABOUT.items() if about.heading != READING)
-READS = " ".join(name for name, about in FLAGS.items() if about.heading == READING)
+FITTING, READS = " ".join(FIT_OPTIONS), " ".join(["engine", *READING_OPTIONS])
 JOB_KEYS = [*ABOUT, "input", "output", "overwrite", "engine"]
 
 # What each command does, and what it takes: POSITIONAL, required! and optional.
@@ -69,7 +70,7 @@ COMMANDS = {
     "plan": ("Forecast a fit.", f"rows! width releases like angle config verbose json {FITTING}"),
     "merge": ("Pool releases into one, at no cost.", "PARTS output! overwrite title disjoint force verbose"),
     "report": ("Write a release as one HTML page.", "RELEASE output! overwrite"),
-    "compare": ("Show what changed between two releases, at no cost.", "PARTS fail_on_change json"),
+    "compare": ("Show what changed in the second release, at no cost.", "PARTS fail_on_change json"),
     "regress": ("Solve a linear model from a release, at no cost.", "RELEASE target! predictors k json"),
     "sample": ("Draw synthetic rows from a release, at no cost.", "RELEASE rows! output! overwrite seed"),
     "ledger": ("Keep the total that is spent on a dataset.", ""),
@@ -79,15 +80,8 @@ COMMANDS = {
     ),
     "ledger show": ("Show what is spent.", "LEDGER json"),
 }
-# Where a command means something else by an option than `fit` does.
-OTHER_HELP = {
-    ("transform", "on_invalid"): "what a missing cell does (default: as in the fit)",
-    ("compare", "parts"): "the earlier release, then the later",
-    ("regress", "k"): "use only the predictors' K leading components",
-    ("ledger init", "epsilon"): "the budget of all releases together",
-    ("ledger init", "delta"): "its second part (default: 1e-9)",
-    ("ledger init", "neighbors"): "for every release (default: add-remove)",
-}
+# The options by which `regress` and `transform` mean something else than `fit` and `plan` do.
+OTHER_HELP = {"k": "use only K components of the predictors", "on_invalid": "by default, as in the fit"}
 # Kinds whose flag may be repeated, each time for one key. They add to a job file's table of the same name.
 REPEATED = {"categories": "COLUMN[=LABEL,...]", "codes": "[COLUMN=]N,...", "settings": "KEY=VALUE"}
 PLACEHOLDERS = REPEATED | {"integer": "N", "number": "X", "names": "NAME,...", "header": "NAME,..."}
@@ -162,22 +156,20 @@ def _parser(full_help: bool) -> argparse.ArgumentParser:
         parent, _, last = command.rpartition(" ")
         parser = parents[parent].add_parser(last, help=text, description=text)
         parser.set_defaults(command=command)
-        parser.epilog = EXAMPLE if command == "fit" else None
         if not takes:
             parents[command] = parser.add_subparsers(metavar="ACTION", required=True)
         groups: dict[str, Any] = {"": parser}
         long = FITTING in takes  # Its help has headings, and leaves out the less common options.
         if long:
             parser.add_argument("--help-all", action="help", help="show every option")
-            needs = "INPUT" if command == "fit" else "--rows N --width N"
-            parser.usage = f"%(prog)s {needs} --epsilon X [options]"
+            parser.usage, parser.epilog = f"%(prog)s {USAGES[command]} --epsilon X [options]", EXAMPLE
         for word in takes.split():
             about = FLAGS[name := word.rstrip("!").lower()]
             heading = about.heading if long else ""
             if heading not in groups:
                 groups[heading] = parser.add_argument_group(heading)
             text = about.help + (f" (default: {about.default})" if about.default else "")
-            text = OTHER_HELP.get((command, name), text)
+            text = text if long else OTHER_HELP.get(name, text)
             hidden = heading in (OTHER, READING) and not full_help
             _add(groups[heading], word, about, argparse.SUPPRESS if hidden else text, command)
     return top

@@ -18,7 +18,7 @@ from dppca_spark.backends import session
 from dppca_spark.backends.failures import process_failures
 from dppca_spark.errors import DPPCAError, InputError, OptionError, RunError
 from dppca_spark.ledger.accounts import Ledger
-from dppca_spark.options import ABOUT, READING, Options, Reading
+from dppca_spark.options import FIT_OPTIONS, READING_OPTIONS, Options, Reading
 from dppca_spark.release import score, synthetic
 from dppca_spark.report.summary import summary
 from dppca_spark.result import Release
@@ -76,7 +76,7 @@ def fit(given: Given, say: Callable[[Any], None]) -> None:
 
 
 def transform(given: Given, say: Callable[[Any], None]) -> None:
-    reading = Reading.of({name: given.get(name) for name in ABOUT if ABOUT[name].heading == READING})
+    reading = Reading.of(_only(given, *READING_OPTIONS))
     release, (output, overwrite) = Release.load(given["release"]), _output(given)
     engine = writing.check_table_output(output, overwrite, given.get("engine"), given["input"])
     scored = score.transform(release, given["input"], given.get("on_invalid"), engine, reading, lazy=True)
@@ -85,8 +85,7 @@ def transform(given: Given, say: Callable[[Any], None]) -> None:
 
 
 def plan(given: Given, say: Callable[[Any], None]) -> None:
-    names = [name for name in ABOUT if ABOUT[name].heading != READING]
-    planned = api.plan(**_only(given, "rows", "width", "releases", "like", "angle", *names))
+    planned = api.plan(**_only(given, "rows", "width", "releases", "like", "angle", *FIT_OPTIONS))
     say(planned.to_dict() if given.get("json") else planned.summary(given.get("verbose", False)))
 
 

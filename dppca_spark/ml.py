@@ -18,7 +18,7 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsReader, DefaultP
 from dppca_spark import run, upstream
 from dppca_spark.backends.failures import process_failures
 from dppca_spark.errors import InputError, OptionError, suggestion
-from dppca_spark.options import ABOUT, READING, Options, Reading, reworded
+from dppca_spark.options import ABOUT, FIT_OPTIONS, Options, Reading, reworded
 from dppca_spark.release import score
 from dppca_spark.release.upgrade import FORMAT_VERSION
 from dppca_spark.result import Release
@@ -26,11 +26,7 @@ from dppca_spark.tables.layout import Layout
 from dppca_spark.tables.mapping import with_columns
 
 # Each option of a stage, by its name in camel case.
-OPTIONS = {
-    re.sub("_(.)", lambda found: found[1].upper(), name): name
-    for name in ABOUT
-    if ABOUT[name].heading != READING
-}
+OPTIONS = {re.sub("_(.)", lambda found: found[1].upper(), name): name for name in FIT_OPTIONS}
 # What a model needs to score, or to say how it was fitted. Other options may be objects that cannot be saved.
 FOR_THE_MODEL = ("inputCol", "inputCols", "onInvalid", "epsilon", "delta", "method", "standardize")
 

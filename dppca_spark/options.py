@@ -243,6 +243,8 @@ class Options(Reading):
 
 # Every option, by the name that users give it.
 ABOUT: dict[str, About] = {name.rstrip("_"): one.metadata[-1] for name, one in Options.model_fields.items()}
+READING_OPTIONS = [name for name in ABOUT if ABOUT[name].heading == READING]
+FIT_OPTIONS = [name for name in ABOUT if name not in READING_OPTIONS]
 Rules = dict[str, Any]  # What to say, and whether it has to be said.
 
 

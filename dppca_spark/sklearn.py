@@ -15,22 +15,19 @@ from sklearn.utils import validation
 
 from dppca_spark import errors, run, upstream
 from dppca_spark.backends.failures import process_failures
-from dppca_spark.options import ABOUT, GDPPCA, MAX_WIDTH, READING, Options, Reading, reworded
+from dppca_spark.methods.labels import USUAL_COLUMNS
+from dppca_spark.options import ABOUT, FIT_OPTIONS, GDPPCA, MAX_WIDTH, Options, Reading, reworded
 from dppca_spark.release import score
 from dppca_spark.result import Release
 from dppca_spark.tables.mapping import with_columns
 from dppca_spark.values import column_name
 
 BEFORE_1_6 = not hasattr(validation, "validate_data")  # That version renamed the checks of the input.
-USUAL_COLUMNS = 1024  # What a fit chooses from a wide table, unless `max_columns` says otherwise.
 # scikit-learn's interface settles the first four. Long form would not give a row for each row of X.
 NOT_OFFERED = ("k", "columns", "center", "scree", "item_column", "value_column", "items")
 # To give one of g-DPPCA's options selects it, so here they default to None.
-OPTIONS = {
-    name: None if about.heading == GDPPCA else about.default
-    for name, about in ABOUT.items()
-    if name not in NOT_OFFERED and about.heading != READING
-}
+OPTIONS = {name: ABOUT[name].default for name in FIT_OPTIONS if name not in NOT_OFFERED}
+OPTIONS |= {name: None for name in OPTIONS if ABOUT[name].heading == GDPPCA}
 
 
 class InputError(errors.InputError, ValueError):
@@ -109,7 +106,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def __init__(self, n_components: float | None = None, *, whiten: bool = False, **options: Any) -> None:
         inspect.signature(PCA).bind(**options)  # Raises Python's own error for an unknown keyword.
         self.n_components, self.whiten = n_components, whiten
-        vars(self).update(OPTIONS | options)
+        self.__dict__.update(OPTIONS | options)
 
     # scikit-learn, `help` and notebooks read the parameters off the signature.
     __init__.__signature__ = _with_options(inspect.signature(__init__))  # type: ignore[attr-defined]

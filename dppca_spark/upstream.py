@@ -25,7 +25,7 @@ ROW_WISE = {
     *("AdditiveChi2Sampler", "HashingVectorizer", "PolynomialCountSketch", "PolynomialFeatures"),
     *("SkewedChi2Sampler", "Bucketizer", "DCT", "ElementwiseProduct", "HashingTF", "Interaction", "NGram"),
     *("PolynomialExpansion", "RegexTokenizer", "StopWordsRemover", "Tokenizer", "VectorAssembler"),
-    *("VectorSizeHint", "VectorSlicer"),
+    *("VectorSizeHint", "VectorSlicer", "make_column_selector"),
 }
 
 
@@ -136,7 +136,7 @@ def _earlier_steps() -> Iterator[tuple[Any, Any]]:
     seen = set()
     for frame, _ in traceback.walk_stack(None):
         names = frame.f_locals if "fit" in frame.f_code.co_name else {}
-        pipeline = names.get("self")
+        pipeline: Any = names.get("self")
         if _is(pipeline, "Pipeline") and id(pipeline) not in seen:
             seen.add(id(pipeline))  # Its innermost call knows how far it has come.
             if hasattr(pipeline, "getStages"):
@@ -156,6 +156,8 @@ def _leaves(steps: list[Any]) -> Iterator[Any]:
         elif _is(step, "Pipeline", "FeatureUnion", "ColumnTransformer"):
             named = vars(step).get("steps") or vars(step).get("transformer_list") or step.transformers_
             yield from _leaves([part for _, part, *_ in named])
+            # A function that picks a ColumnTransformer's columns may look at the rows.
+            yield from (pick for *_, pick in vars(step).get("transformers", ()) if callable(pick))
         elif step is not None and not isinstance(step, str):  # "passthrough" or "drop"
             yield step
 

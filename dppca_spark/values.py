@@ -5,7 +5,6 @@ Each reader returns that form, or raises TypeError or ValueError.
 
 from __future__ import annotations
 
-import codecs
 import datetime
 import math
 import os
@@ -149,11 +148,6 @@ def _delimiter(value: str) -> str:
     return _holds(mark, usable or mark == "whitespace")
 
 
-def _encoding(name: str) -> str:
-    """Encoding a letter refuses the codecs that are not for text, such as base64."""
-    return _holds(name, codecs.getincrementaldecoder(name) and "a".encode(name))
-
-
 def _header(value: Any) -> tuple[str, ...]:
     given = value.split(",") if isinstance(value, str) else value
     names = _distinct(lambda name: unicodedata.normalize("NFC", _text(name).strip()), given)
@@ -190,6 +184,7 @@ KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "format": ("a Spark source's name", lambda value: value if "." in _text(value) else value.lower()),
     "settings": ("a value for each key", lambda value: _by_name(_setting, value)),
     "delimiter": ("one punctuation character, tab, space or whitespace", _delimiter),
-    "encoding": ("an encoding such as utf-8 or cp1252", _encoding),
+    # Encoding a letter refuses the codecs that are not for text, such as base64.
+    "encoding": ("an encoding such as utf-8 or cp1252", lambda name: _holds(name, "a".encode(name))),
     "header": ("a name for each column, as in age,income", _header),
 }

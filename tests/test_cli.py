@@ -269,7 +269,7 @@ def test_the_help_has_the_everyday_options_and_help_all_has_every_one(run, monke
     full = run("fit --help-all")[1]
     assert [name for name in ABOUT if f"--{name.replace('_', '-').removesuffix('s')}" not in full] == []
     Path("in.csv").rename("people.csv")
-    assert [run(line)[0] for line in re.findall(r"^  dppca-spark (.*)", short, re.MULTILINE)] == [0, 0]
+    assert [run(line)[0] for line in re.findall(r"^  dppca-spark (.*)", short, re.MULTILINE)] == [0, 0, 0]
 
 
 def test_the_help_loads_no_engine():

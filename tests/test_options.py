@@ -23,8 +23,13 @@ def test_a_fit_with_only_epsilon_is_ordinary_pca_with_a_private_count():
 
 @pytest.mark.parametrize(
     "option",
-    [{"sign": "spherical"}, {"sign": "winsor", "radius": 3}, {"pairs": "groups"}, {"group_size": 64}]
-    + [{"calibration": "paper", "neighbors": "replace"}],
+    [
+        {"sign": "spherical"},
+        {"sign": "winsor", "radius": 3},
+        {"pairs": "groups"},
+        {"group_size": 64},
+        {"calibration": "paper"},
+    ],
     ids=str,
 )
 def test_an_option_that_only_g_dppca_has_selects_it(option):

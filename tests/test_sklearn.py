@@ -5,7 +5,6 @@ import traceback
 
 import numpy as np
 import pandas as pd
-
 import pyarrow as pa
 import pytest
 import sklearn
@@ -19,7 +18,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 import dppca_spark as dp
-
 from dppca_spark.sklearn import PCA
 from tests.support import spiked
 

@@ -80,6 +80,7 @@ STEPS = [
     on_last(preprocessing.OneHotEncoder(categories=[[0, 1]], handle_unknown="ignore")),
     on_last(make_pipeline(LOG, preprocessing.MaxAbsScaler())),
     make_column_transformer((LOG, [0]), remainder=StandardScaler()),
+    make_column_transformer((LOG, lambda X: list(np.flatnonzero(X.max(axis=0) > 9)))),
     make_pipeline(LOG, "passthrough", preprocessing.Normalizer()),
     make_pipeline(make_pipeline(LOG, StandardScaler())),
     make_union(LOG, preprocessing.Normalizer()),

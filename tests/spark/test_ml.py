@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ from pyspark.ml import Pipeline, PipelineModel, evaluation, feature, regression,
 
 import dppca_spark as dp
 from dppca_spark.ml import DPPCA, PCA, DPPCAModel, PCAModel
-
 from tests.spark.servers import clean_environment
 from tests.support import parquet_frame, spiked
 
