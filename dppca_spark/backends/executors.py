@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 
@@ -70,6 +71,8 @@ class _Pickler(cloudpickle.CloudPickler):
             return getattr, (np, value.__name__)
         if type(value) is cached_property:  # Before Python 3.12, it holds a lock.
             return cached_property, (value.func,), {"attrname": value.attrname}
+        if type(value) is ContextVar:  # Only the driver's code reads one.
+            return ContextVar, (value.name,)
         if type(value) is LocalFileSystem:
             return LocalFileSystem, ()
         return cloudpickle.CloudPickler.reducer_override(self, value)
