@@ -12,7 +12,7 @@ import secrets
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from importlib import import_module
@@ -117,22 +117,9 @@ def read_bytes(path: Location, most: int | None = None) -> bytes:
     raise InputError(f'"{path}" has over {limit:,} bytes. Check that no table was named in its place.')
 
 
-def check_replaceable(path: Location, keep: Iterable[Location | None] = ()) -> None:
-    """Refuse an output, file or folder, that would replace a ledger, a release that it stores, or one of `keep`."""
-    place, names = canonical(path), names_in(path)
-    if any(canonical(other).startswith(place) for other in keep if other):
-        raise InputError(f'"{path}" is or holds an input of this run. Choose another path.')
-    for name in names or ():
-        # A folder of data has thousands of part files, which need no look.
-        if not re.search(r"^[._]|^part-|\.(parquet|csv)$", name):
-            check_replaceable(f"{os.fspath(path).rstrip('/')}/{name}")
-    if _PAID_FOR.search(place[:-1]) or (names is None and _LEDGER.search(_opening(path) or b"")):
-        raise InputError(f'"{path}" is a ledger or part of one, and is never replaced. Choose another path.')
-
-
-def check_writable(path: Location, overwrite: bool, keep: Iterable[Location | None] = ()) -> None:
+def check_writable(path: Location, overwrite: bool) -> None:
     """Refuse now what `write_whole` would refuse after the run, by writing a small file beside the target."""
-    probe = _beside(_target(path, overwrite, keep))
+    probe = _beside(_target(path, overwrite))
     with refusing("write", path), _drafted(probe, overwrite=False, attempts=_ATTEMPTS) as file:
         file.write(b"\n")
     # A role may be allowed to write but not to delete, and that is enough for the real file.
@@ -142,15 +129,15 @@ def check_writable(path: Location, overwrite: bool, keep: Iterable[Location | No
 
 
 @contextmanager
-def draft(path: Location, overwrite: bool, keep: Iterable[Location | None] = ()) -> Iterator[IO[bytes]]:
+def draft(path: Location, overwrite: bool) -> Iterator[IO[bytes]]:
     """An open file that appears at `path` once it is complete. A reader, or a crash, finds all of it or none."""
-    target = _target(path, overwrite, keep)
+    target = _target(path, overwrite)
     with refusing("write", path), _drafted(target, overwrite, _PATIENT_ATTEMPTS) as file:
         yield file
 
 
-def write_whole(path: Location, data: bytes, overwrite: bool, keep: Iterable[Location | None] = ()) -> None:
-    with draft(path, overwrite, keep) as file:
+def write_whole(path: Location, data: bytes, overwrite: bool) -> None:
+    with draft(path, overwrite) as file:
         file.write(data)
 
 
@@ -226,7 +213,7 @@ def refusing(verb: str, path: Location) -> Iterator[None]:
         raise kind(f'Cannot {verb} "{path}": {reason}. Check the path and your access to it.') from None
 
 
-def _target(path: Location, overwrite: bool, keep: Iterable[Location | None]) -> str:
+def _target(path: Location, overwrite: bool) -> str:
     """Where a write to `path` goes, once it is known to be allowed. It goes through a symbolic link."""
     local = scheme_of(path) == "file"
     target = os.path.realpath(_local(os.fspath(path))) if local else os.fspath(path)
@@ -235,7 +222,8 @@ def _target(path: Location, overwrite: bool, keep: Iterable[Location | None]) ->
         raise InputError(f'"{path}" is a folder or a device. Name an ordinary file.')
     if local and not os.path.isdir(folder := os.path.dirname(target)):
         raise InputError(f'Cannot write "{path}": there is no folder "{folder}". Create it first.')
-    check_replaceable(path, keep)
+    if _PAID_FOR.search(target) or _LEDGER.search(_opening(path) or b""):
+        raise InputError(f'"{path}" is a ledger or part of one, and is never replaced. Choose another path.')
     if not overwrite and exists(path):
         raise InputError(_TAKEN.format(path))
     return target

@@ -48,18 +48,6 @@ def test_checking_and_writing_refuse_the_same_paths(tmp_path, monkeypatch, path)
     assert sorted(os.listdir()) == ["old", "pipe"] and (tmp_path / "old").read_text() == "old"
 
 
-def test_an_input_is_never_replaced_under_any_name(tmp_path):
-    table = tmp_path / "table.csv"
-    table.write_text("rows")
-    (tmp_path / "link").symlink_to(table)
-    for target in (table, tmp_path / "link", table.as_uri()):
-        with pytest.raises(InputError, match="input"):
-            files.write_whole(target, b"new", overwrite=True, keep=[None, table])
-    with pytest.raises(InputError, match="input"):
-        files.check_replaceable(tmp_path, keep=[table])
-    assert table.read_text() == "rows"
-
-
 @pytest.mark.parametrize("call", ["fsync", "replace"])
 def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch, call):
     (tmp_path / "old").write_text("old")

@@ -34,7 +34,7 @@ def plot(release: ReleaseData, kind: str, ax: Any = None) -> Any:
         raise OptionError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}.")
     with _styled():
         if ax is None:
-            figure = plot_extra("matplotlib.figure").Figure((5.4, 4.4), dpi=130, layout="constrained")
+            figure = plot_extra("matplotlib.figure").Figure((5.4, 4.4), dpi=130, layout="compressed")
             # Jupyter learns to show a plain figure only once pyplot has drawn one.
             figure._repr_png_, ax = partial(saved, figure, format="png"), figure.add_subplot()
         KINDS[kind](release, ax)
@@ -44,7 +44,7 @@ def plot(release: ReleaseData, kind: str, ax: Any = None) -> Any:
 def saved(figure: Any, **settings: Any) -> bytes:
     with _styled(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently")  # A browser has its own fonts.
-        figure.savefig(picture := BytesIO(), **settings)
+        figure.savefig(picture := BytesIO(), bbox_inches="tight", **settings)
     return picture.getvalue()
 
 
@@ -138,8 +138,9 @@ def _biplot(release: ReleaseData, ax: Any) -> None:
     ax.plot(*plane[order[_MOST_ARROWS:]].T, ".", color=_FAINT)
     for side in (-1, 1):
         places = [place for place in order[:_MOST_ARROWS] if (plane[place, 0] < 0) == (side < 0)]
-        heights = np.linspace(-reach, reach, len(places) + 2)[1:-1]
-        for place, height in zip(sorted(places, key=lambda place: plane[place, 1]), heights, strict=True):
+        height = reach
+        for place in sorted(places, key=lambda place: -plane[place, 1]):
+            height = min(plane[place, 1], height - 0.1 * reach)  # Level with its arrow, or a line lower.
             tip, align = tuple(plane[place]), "left" if side > 0 else "right"
             ax.annotate("", tip, (0, 0), arrowprops={"arrowstyle": "-|>", "color": _COLORS[0], "shrinkA": 0})
             ax.plot([tip[0], side * reach], [tip[1], height], ":", color="grey", linewidth=0.7)

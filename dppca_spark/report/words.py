@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -101,11 +102,17 @@ def scope(release: ReleaseData) -> Iterator[str]:
 
 def about_columns(release: ReleaseData) -> Iterator[str]:
     """Labels that were found, and columns that were left out."""
-    others = dict(release.diagnostics).get("other_labels")
+    facts: dict[str, Any] = dict(release.diagnostics)
+    fewest = f"about {roughly(facts['label_threshold'])}" if "label_threshold" in facts else "many"
     for column in release.found_labels:
-        share = others.get(column) if isinstance(others, dict) else None
-        rest = "" if share is None else f" About {share:.0%} of the rows have another label, or none."
-        yield f'The labels of "{column}" were found privately: only one that many people have can show.{rest}'
+        share = facts.get("other_labels", {}).get(column)
+        if release.estimator == "classical" and release.center is not None and release.categories:
+            own = np.isin(
+                release.columns, [f"{column}={label}" for label in release.categories.get(column, ())]
+            )
+            share = max(1 - release.center[own].sum(), 0)  # The mean of a label's column is its share.
+        rest = "" if share is None else f" About {share:.0%} of the rows have another label."
+        yield f'The labels of "{column}" were found privately: each needs {fewest} {counted(release)}.{rest}'
     if left := release.ignored_columns:
         way = f"categories={[shortened(name, 40) for name in left[:_MOST_NAMED]]}".replace("'", '"')
         yield f"Not numeric, so left out: {named(left, 10)}. To bring in labels, pass `{way}`."
@@ -128,10 +135,8 @@ def about_directions(release: ReleaseData) -> Iterator[str]:
         if degrees < FIRM_DEGREES:
             if last > first and set(readings(release)[first : last + 1]) != {"firm"}:
                 joint, shape = ("and", "plane") if last == first + 1 else ("to", "space")
-                yield (
-                    f"pc{first + 1} {joint} pc{last + 1} are about equally strong, and may be mixed with each other. "
-                    f"The {shape} that they span is firm."
-                )
+                names = f"pc{first + 1} {joint} pc{last + 1}"
+                yield f"{names} may be mixed with each other, but the {shape} that they span is firm."
             first = last + 1
     if moved := release.alignment:
         verdict = {True: ", more than noise explains", False: ", which noise explains", None: ""}

@@ -51,7 +51,7 @@ def test_a_saved_release_replaces_neither_the_ledger_nor_a_paid_release(table):
 
 def test_a_fit_that_is_refused_spends_nothing(table):
     ledger = dp.Ledger.init("l.json", 1)
-    for options in ({"columns": ["absent"]}, {"k": 9}, {"epsilon": 1.01}):
+    for options in ({"columns": ["absent"]}, {"partition": "a"}, {"epsilon": 1.01}):
         with pytest.raises(dp.DPPCAError):
             dp.fit(table, **{"epsilon": 1, "ledger": "l.json"} | options)
     assert ledger.summary()["releases"] == []
@@ -139,7 +139,7 @@ def test_a_ledger_admits_one_fit_of_its_whole_total_that_finds_labels(table):
 def test_the_planned_months_fit_and_one_more_is_refused(table, labels):
     rows = table[list("abc")].assign(month=[1, 2, 3, 4] * 5000, patient=range(20_000), kind="x")
     dp.Ledger.init("l.json", 2, partition_by="month")
-    epsilon = dp.plan(rows=5000, width=3, epsilon=2, releases=3, **labels).epsilon_per_release
+    epsilon = dp.plan(rows=5000, width=3, epsilon=2, releases=3, **labels).epsilon
     options = {"epsilon": epsilon, "ledger": "l.json", "privacy_unit": "patient", **labels}
     months = [dp.fit(rows, partition=month, **options) for month in (1, 2, 3)]
     assert dp.merge(months).privacy["epsilon_with_earlier"] == pytest.approx(2, rel=0.01)

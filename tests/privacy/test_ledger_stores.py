@@ -62,9 +62,14 @@ def race(work, calls):
 
 
 def test_eight_runs_race_for_three_releases_and_three_win(place):
-    race(lambda _: Ledger.init(place, total_for(3), 1e-6, exist_ok=True), range(2))
+    Ledger.init(place, total_for(3), 1e-6)
     won = race(lambda request: Ledger(place).charge(request).entry.id, [asking()] * 8)
     assert len(won) == 3 and sorted(won) == sorted(one["id"] for one in Ledger(place).summary()["releases"])
+
+
+def test_runs_that_start_one_ledger_at_once_all_get_the_same(tmp_path):
+    ids = race(lambda _: Ledger.init(tmp_path / "l.json", 1, exist_ok=True).terms().id, range(6))
+    assert ids == [ids[0]] * 6
 
 
 def test_runs_with_one_release_id_all_hand_out_the_same_bytes(place, tmp_path):
@@ -91,8 +96,6 @@ def test_no_output_replaces_a_ledger_or_its_releases_and_other_files_are_written
     for target in (place, f"{place}.releases/{charge.standing['file']}"):
         with pytest.raises(InputError, match="ledger"):
             files.write_whole(target, b"other", overwrite=True)
-    with pytest.raises(InputError, match="ledger"):
-        files.check_replaceable(folder)
     files.check_writable(f"{folder}/out.json", overwrite=False)
     files.write_whole(f"{folder}/out.json", b"new", overwrite=False)
     with pytest.raises(InputError, match="overwrite"):
