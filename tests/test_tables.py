@@ -330,7 +330,10 @@ def test_a_key_selects_all_its_spellings_and_one_that_a_cast_would_round_is_refu
 def transform(folder, source, output, *flags):
     exact(FRAME).save(folder / "release.json", overwrite=True)
     arguments = ["transform", folder / "release.json", source, "--output", output, *flags]
-    return main([*map(str, arguments), "--engine", "local"])
+    try:
+        return main([*map(str, arguments), "--engine", "local"]) or 0
+    except SystemExit as stop:
+        return stop.code
 
 
 def test_csv_output_keeps_every_value_and_runs_no_formula(tmp_path):
@@ -341,8 +344,8 @@ def test_csv_output_keeps_every_value_and_runs_no_formula(tmp_path):
         .append_column("v", pa.array([[1, 2]] * 60))
     )
     assert transform(tmp_path, saved(table, tmp_path / "t.parquet"), tmp_path / "out.csv") == 0
-    back = pd.read_csv(tmp_path / "out.csv", float_precision="round_trip")
-    assert (back[list(FRAME)] == FRAME / 3).all(axis=None)
+    back = pd.read_csv(tmp_path / "out.csv", dtype={"x1": str, "x2": str, "x3": str})
+    assert (back[list(FRAME)].map(float) == FRAME / 3).all(axis=None)
     assert back["'=note"][:4].tolist() == ["'=1+1", "-5", 'a "b",\nc', "'@x"]
     assert json.loads(back["v"][0]) == [1, 2]
 

@@ -119,7 +119,7 @@ def _parse(selection: Selection, header: Header, parts: list[tuple[File, str]], 
     whole = arrow_csv.ReadOptions(column_names=columns, use_threads=False, block_size=len(data) + 1)
     split = arrow_csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=b'"' in data)
     as_text = arrow_csv.ConvertOptions(check_utf8=False, column_types=wanted, include_columns=list(wanted))
-    file, batches = parts[0][0], None
+    file, folders, batches = parts[0][0], parts[0][0].folders.items(), None
     with suppress(pa.ArrowInvalid):  # It quotes the row.
         batches = arrow_csv.read_csv(pa.BufferReader(data), whole, split, as_text).to_batches()
     if batches is None and data.strip():
@@ -136,9 +136,7 @@ def _parse(selection: Selection, header: Header, parts: list[tuple[File, str]], 
                 f"Column {number} of {file} holds values but has no name. Name it, or pass over the header "
                 'with `skip_rows` and list all columns with `names`. Call R\'s row names "rownames".'
             )
-        keys = {
-            key: pa.repeat(pa.scalar(text, pa.string()), len(batch)) for key, text in file.folders.items()
-        }
+        keys = {key: pa.repeat(pa.scalar(text, "string"), len(batch)) for key, text in folders}
         yield pa.record_batch([batch[name] if name in wanted else keys[name] for name in names], names)
 
 
@@ -175,11 +173,11 @@ def _lines(dialect: Dialect, file: File) -> Iterator[str]:
     if compression := _by_opening(stream.peek(), _COMPRESSIONS):
         stream = io.BufferedReader(pa.CompressedInputStream(stream, compression))
     encoding = dialect.encoding or ("utf-16" if stream.peek()[:2] in (b"\xff\xfe", b"\xfe\xff") else None)
-    with io.TextIOWrapper(stream, encoding or "utf-8") as text:
+    with io.TextIOWrapper(stream, encoding or "utf-8-sig") as text:
         if kind := not encoding and _by_opening(stream.peek().removeprefix(b"\xef\xbb\xbf"), _NOT_CSV):
             raise InputError(f"{file} seems to be {kind}.")
         try:
-            block = text.read(BLOCK).removeprefix("\ufeff")
+            block = text.read(BLOCK).removeprefix("\ufeff" * bool(dialect.encoding))
             while block:
                 block += (end := text.readline(LONGEST_RECORD))
                 if len(end) == LONGEST_RECORD:
@@ -205,11 +203,7 @@ def _whole_records(blocks: Iterator[str], header: Header, dialect: Dialect, file
     opening, quoted = rf"(?<![^{gap}\n])", r'"(?:[^"]++|"")*+"'
     for block in blocks:
         text = rest + block
-        if (
-            header.delimiter != " "
-            and '"' in text
-            and re.search(rf'"(?:(?<=[ {gap}\n] ")| +[{gap}\n])', text)
-        ):
+        if header.delimiter != " " and re.search(rf'"(?:(?<=[ {gap}\n] ")| +[{gap}\n])', text):
             text = re.sub(rf"{opening} *+({quoted}) *+(?=[{gap}\n])", r"\1", text)  # Padding around quotes.
         # A loose quote, as in 5" disk, is text. But were \" taken for a cell's end, that cell could pose as
         # rows, and its true end would be a loose quote.
@@ -222,9 +216,7 @@ def _whole_records(blocks: Iterator[str], header: Header, dialect: Dialect, file
         yield text[:end]
     if rest:
         way = 'Pass `escape="backslash"` if \\" is a quote there, as in Spark\'s files, or else `escape="quote"`'
-        raise InputError(
-            f"{file} has a quote that is not closed. {way if backslashed else 'Close or remove it'}."
-        )
+        raise InputError(f"{file} has a quote that is not closed. {way if backslashed else 'Remove it'}.")
 
 
 def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
@@ -258,16 +250,15 @@ def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
 def _first_of_words(lines: Iterator[Header], top: str, dialect: Dialect, file: File) -> Header:
     """The line that holds the named columns, or else the first line of words that the rows fit under."""
     selection = dialect.selection
-    named, widest, comments, tried = selection.named - file.folders.keys(), 0, set(), []
+    named, widest, comments, tried = selection.named - file.folders.keys(), 0, set[int](), list[Any]()
     for line in lines:
         # A header is wider than any line with a number above it: otherwise it could be one row among rows.
         # A comment may be wider, but one just as wide could be a header of years.
         filled, width = sum(map(bool, line.names)), _width(line.names)
         if not are_words(line.names):
             is_comment = line.names[0].startswith(("# ", "##"))
-            widest, comments = (
-                (widest, {*comments, filled}) if is_comment else (max(widest, filled), comments)
-            )
+            comments |= {filled} if is_comment else set()
+            widest = widest if is_comment else max(widest, filled)
             continue
         if filled <= widest or filled in comments:
             continue
@@ -281,7 +272,7 @@ def _first_of_words(lines: Iterator[Header], top: str, dialect: Dialect, file: F
             'release. List them, as in `names=["age", "1990"]`, with `skip_rows` for any lines above the rows.'
         )
     # If the rows fit under none, reading them under the likeliest gives the refusal that names the cause.
-    has_named, *_, header = max(tried)
+    has_named, header = max(tried)[0], Header(*max(tried)[-1])
     if not selection.lenient and (selection.strict or not (has_named or dialect.skip_rows is not None)):
         _refuse_more_headers(header, _rows(top, header)[:10], file)
     return header
@@ -325,9 +316,8 @@ def _delimiter_at(top: str, start: int) -> str | None:
 def _records(top: str, start: int, delimiter: str) -> Iterator[tuple[list[str], int]]:
     """The records in the megabyte from `start`, each with the characters up to its end."""
     text = io.StringIO(top[start : top.rfind("\n", start, start + (1 << 20)) + 1])
-    with suppress(
-        csv.Error
-    ):  # A cell of over 128 KB is no name, and the rows are checked when they are read.
+    # A cell of over 128 KB is no name, and the rows are checked again when they are read.
+    with suppress(csv.Error):
         for cells in csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter != " "):
             if len(cells) > MOST_CELLS:
                 raise InputError(f"A line of the text has over {MOST_CELLS:,} cells, which is the most.")

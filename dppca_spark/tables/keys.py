@@ -23,11 +23,10 @@ LONGEST_LABEL = 200
 
 # No float has an exponent of four digits. A cell such as 0e4621 is a hexadecimal code, and not the number 0.
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,3})?\z"
-_WHOLE = r"^(0|-?[1-9][0-9]{0,37})\z"
+_WHOLE = r"^[+-]?[0-9]{1,30}(\.0{1,8})?\z"
 # A float from 10^16 up, as programs and spreadsheets write it: 1.23457E+17 has lost the ID's last digits.
 _ROUNDED = r"^[+-]?[0-9]\.[0-9]{5,16}[eE]\+?(0?1[6-9]|0?[2-9][0-9]|[1-9][0-9][0-9])\z"
 _UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\z"
-_NOT_PLAIN = r"^[-+.0-9a-fA-F]*\z"  # Any number or UUID matches this, and most other text does not.
 _LANES = (np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03))
 _BYTE_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
@@ -57,23 +56,25 @@ def person_keys(column: pa.Array, name: str) -> np.ndarray:
     if "binary" in str(column.type):
         return _hashed(column)
     text = pc.utf8_trim(_as_text(column, name), SPACES)
-    special = matches(text, _NOT_PLAIN)
-    if not special.any():
+    whole = matches(text, _WHOLE)
+    if not whole.all():
+        text, whole = _respelled(text, whole, name)
+    if not whole.any():
         return _hashed(text)
     keys = np.empty((len(text), 2), np.uint64)
-    keys[~special] = _hashed(text.filter(~special))
-    values, places = distinct(text.filter(special), name)
-    keys[special] = _respelled_keys(values, name)[places]
+    keys[~whole] = _hashed(text.filter(~whole))
+    # A decimal is stored as a 128-bit integer, low word first, which is what an integer column's key is.
+    stored = text.filter(whole).cast(pa.decimal128(38)).buffers()[1]
+    keys[whole] = np.frombuffer(stored, np.uint64, 2 * whole.sum()).reshape(-1, 2)
     return keys
 
 
 def two_people(ids: pa.Array, name: str) -> set[tuple[int, ...]]:
     """The keys of up to two different people among these IDs. A missing ID is nobody's."""
     values = distinct(ids, name)[0]
+    blank = pc.is_null(values, nan_is_null=True)
     values = values.filter(
-        matches(values, r"[^\s\pZ]")
-        if type_name(values.type) == "text"
-        else pc.invert(pc.is_null(values, nan_is_null=True))
+        matches(values, r"[^\s\pZ]") if type_name(ids.type) == "text" else pc.invert(blank)
     )
     found = person_keys(values, name)
     return set(map(tuple, [*found[:1].tolist(), *found[(found != found[:1]).any(axis=1)][:1].tolist()]))
@@ -85,24 +86,21 @@ def require_exact(ids: np.ndarray, name: str) -> None:
         raise _rounded(name)
 
 
-def _respelled_keys(text: pa.Array, name: str) -> np.ndarray:
-    """The keys of text that may be a number or a UUID, each of which has many spellings."""
-    if matches(text, r"^\z").any():
+def _respelled(text: pa.Array, whole: np.ndarray, name: str) -> tuple[pa.Array, np.ndarray]:
+    """With one spelling for each UUID and each number that is not plainly `whole`, and which are whole then."""
+    if not (lower := pc.ascii_lower(text)).equals(text):
+        text = pc.if_else(matches(text, _UUID), lower, text)
+    odd = matches(text, rf"{_NUMBER}|^\z") & ~whole
+    if not odd.any():
+        return text, whole
+    values, places = distinct(text.filter(odd), name)
+    if matches(values, r"^\z").any():
         raise _no_id(name)
-    if matches(text, _ROUNDED).any():
+    if matches(values, _ROUNDED).any():
         raise _rounded(name)
-    odd = matches(text, _NUMBER) & ~matches(text, _WHOLE)
-    spelled = pa.array(map(_number_text, text.filter(odd).to_pylist()), text.type)
-    text = pc.replace_with_mask(text, odd, spelled)
-    keys, whole = (
-        _hashed(pc.if_else(matches(text, _UUID), pc.ascii_lower(text), text)),
-        matches(text, _WHOLE),
-    )
-    if whole.any():
-        # A decimal is stored as a 128-bit integer, low word first, which is what an integer column's key is.
-        stored = text.filter(whole).cast(pa.decimal128(38)).buffers()[1]
-        keys[whole] = np.frombuffer(stored, np.uint64, 2 * whole.sum()).reshape(-1, 2)
-    return keys
+    spelled = pa.array(map(_number_text, values.to_pylist()), text.type)
+    text = pc.replace_with_mask(text, odd, spelled.take(places))
+    return text, matches(text, _WHOLE)
 
 
 def _number_text(text: str) -> str:
@@ -140,9 +138,7 @@ def _mixed(words: np.ndarray) -> np.ndarray:
 
 
 def _no_id(name: str) -> InputError:
-    return InputError(
-        f'Column "{name}" holds a null ID or a blank one. Give every row an ID, or filter such rows out.'
-    )
+    return InputError(f'Column "{name}" holds a null or blank ID. Give every row an ID, or filter it out.')
 
 
 def _rounded(name: str) -> InputError:
@@ -187,7 +183,7 @@ class Labels:
                 self._converted[kind] = (_loose(exact) if loosely else exact).cast(kind)
             except pa.ArrowException:
                 raise OptionError(
-                    f'The labels listed for column "{self._name}" must be values of its type, {kind}.'
+                    f'The labels of "{self._name}" must be values of its type, {kind}.'
                 ) from None
         return self._converted[kind]
 

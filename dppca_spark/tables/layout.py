@@ -268,9 +268,8 @@ class Layout:
         parts = []
         for name, width in zip(self.sources, self.widths, strict=True):
             if name in self._labels:
-                parts.append(
-                    self._labels[name].places(batch.column(name))[:, None] == np.arange(width, dtype="i4")
-                )
+                places = self._labels[name].places(batch.column(name))
+                parts.append(places[:, None] == np.arange(width, dtype=np.int32))
             else:
                 parts.append(cells.dense(batch.column(name), width))
         rows = cells.side_by_side(parts, len(batch))
@@ -310,10 +309,8 @@ class Layout:
 
     def _codes_of(self, *names: str | None) -> list[float]:
         """The codes for a missing value. A float32 column holds one such as -99.9 or 1e20 rounded."""
-        given = self.selection.missing_values or ()
-        codes = (
-            [c for name in names for c in given.get(name or "", ())] if isinstance(given, Mapping) else given
-        )
+        given: Any = self.selection.missing_values or ()
+        codes = [code for n in names if n in given for code in given[n]] if isinstance(given, dict) else given
         return [*codes, *(float(np.float32(code)) for code in codes if code % 1 or abs(code) > 2**53)]
 
     @cached_property
@@ -322,10 +319,8 @@ class Layout:
         amounts, by_column = self.selection.value_column, []
         for source in self.sources if self.selection.missing_values else ():
             holds_numbers = amounts or source not in self._labels
-            by_column += [
-                self._codes_of(name, source, amounts) * bool(holds_numbers)
-                for name in self.columns_of(source)
-            ]
+            names = self.columns_of(source)
+            by_column += [self._codes_of(name, source, amounts) if holds_numbers else [] for name in names]
         return np.array(list(zip_longest(*by_column, fillvalue=np.nan)))
 
     def _valid(self, values: np.ndarray, places: Any) -> np.ndarray:
@@ -389,9 +384,7 @@ def require_columns(schema: pa.Schema, names: Collection[str], numeric: Iterable
     for name in sorted(wanted - known):
         raise OptionError(f'The table has no column "{name}".{suggestion(name, known)}')
     for name in (name for name in numeric if not cells.is_feature(schema.field(name).type)):
-        raise InputError(
-            f'Column "{name}" is not numeric. Cast it, name it in `categories`, or leave it out.'
-        )
+        raise InputError(f'Column "{name}" is not numeric. Cast it, or name it in `categories` or `exclude`.')
 
 
 def require_codes(selection: Selection, known: Collection[str]) -> None:
@@ -403,9 +396,7 @@ def require_codes(selection: Selection, known: Collection[str]) -> None:
 
 def require_width(width: int, selection: Selection) -> None:
     if width > WIDEST:
-        raise InputError(
-            f"The table has {width:,} columns, and the most is {WIDEST:,}. Hash them into fewer."
-        )
+        raise InputError(f"The table has {width:,} columns, and the most is {WIDEST:,}. Hash them to fewer.")
     if selection.bars_choice and width > MAX_WIDTH:
         raise InputError(
             f"The table has {width:,} columns. Above {MAX_WIDTH:,} a fit has to choose some privately, but "

@@ -31,6 +31,7 @@ REQUESTS_AT_ONCE = 16
 """Enough to hide an object store's delay."""
 _LOGS = {"_delta_log": "delta", ".hoodie": "hudi", "metadata": "iceberg"}
 _ICEBERG_FILE = re.compile(r"(^|/)(v\d+|\d+-[-0-9a-f]{36})(\.gz)?\.metadata\.json(\.gz)?$")
+_NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
 _VERSION_OPTIONS = ("versionasof", "timestampasof", "snapshot-id", "as-of-timestamp", "tag")
 
 
@@ -140,13 +141,9 @@ class Listing:
         local, look = self.filesystem.type_name == "local", self.filesystem.get_file_info
         with refusing("list", "the input"), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
             now = list((map if local else pool.map)(look, [file.path for file in self.files]))
-        if [(file.size, file.modified) for file in self.files] != [
-            (i.size, _modified(i, local)) for i in now
-        ]:
-            raise RunError(
-                "The input changed while it was being read, and nothing was released. Run again when nothing "
-                "writes to it, or read a Delta or Iceberg table by its name or folder."
-            )
+        for file, info in zip(self.files, now, strict=True):
+            if (file.size, file.modified) != (info.size, _modified(info, local)):
+                raise RunError(f"{file} changed while it was read. Run again when nothing writes to it.")
 
 
 def is_input(table: Any) -> bool:
@@ -164,10 +161,8 @@ def named_version(table: Any, reading: Any) -> str | None:
         return None
     source, given = Source.of(table, reading.format), reading.reader_options or {}
     end = re.search(r"@(?:v(\d+)|(\d{17}))$|\.((?:snapshot_id|at_timestamp|tag)_\w+)$", source.name)
-    in_name = (
-        end[end.lastindex or 0] if end and (source.kind == "table" or source.format == "delta") else None
-    )
-    return next((value for key, value in given.items() if key.lower() in _VERSION_OPTIONS), in_name)
+    in_name = end and (source.kind == "table" or source.format == "delta") and end[end.lastindex or 0]
+    return next((value for key, value in given.items() if key.lower() in _VERSION_OPTIONS), in_name or None)
 
 
 def list_files(source: str) -> Listing:
@@ -180,11 +175,8 @@ def list_files(source: str) -> Listing:
             raise InputError(f"The input {source} does not exist.")
         places = {info.path: _slashed(os.path.realpath(info.path)) if local else info.path for info in found}
         _refuse_tables(filesystem, root, [place for place in places.values() if not named_csv(place)], seen)
-        alive = sorted(
-            (info for info in _alive(filesystem, root, found, seen) if info.size), key=lambda i: i.path
-        )
-        names: dict[object, list[fs.FileInfo]] = {}
-        for info in alive:
+        dead, names = _dead(filesystem, root, found, seen), dict[object, list[fs.FileInfo]]()
+        for info in (info for info in found if info.size and info.path not in dead):
             # Some mounts give all their files one number, so that counts only for a file with hard links.
             stat = os.stat(info.path) if local else None
             linked = stat and stat.st_nlink > 1 and stat.st_ino and (stat.st_dev, stat.st_ino)
@@ -236,7 +228,8 @@ def _find(filesystem: fs.FileSystem, path: str) -> tuple[str, list[fs.FileInfo],
         entries = [entry for entry in entries if fnmatch.fnmatchcase(entry.base_name, pattern)]
         matches = matches + entries if pattern == "**" else entries
     below = [entry for m in matches if m.type == fs.FileType.Directory for entry in inside(m.path, True)]
-    return root, list({info.path: info for info in matches + below if info.is_file}.values()), seen
+    files = {info.path: info for info in matches + below if info.is_file}
+    return root, [files[path] for path in sorted(files)], seen
 
 
 def _refuse_tables(filesystem: fs.FileSystem, root: str, paths: list[str], seen: set[str]) -> None:
@@ -252,10 +245,8 @@ def _refuse_tables(filesystem: fs.FileSystem, root: str, paths: list[str], seen:
                 )
 
 
-def _alive(
-    filesystem: fs.FileSystem, root: str, files: list[fs.FileInfo], seen: set[str]
-) -> list[fs.FileInfo]:
-    """Without the files that Databricks' markers declare dead, or that the log of a Spark stream does not list."""
+def _dead(filesystem: fs.FileSystem, root: str, files: list[fs.FileInfo], seen: set[str]) -> set[str]:
+    """The files that Databricks' markers declare dead, or that the log of a Spark stream does not list."""
 
     def text_of(path: str) -> str:
         with filesystem.open_input_stream(path) as stream:
@@ -278,10 +269,9 @@ def _alive(
             batches = filesystem.get_file_info(fs.FileSelector(f"{folder}/_spark_metadata"))
             log = "".join(text_of(batch.path) for batch in batches if not batch.base_name.startswith("."))
             logged = set(re.findall(r'"path":"[^"]*/([^"]*)"', log))
-            removed |= {
-                f.path for f in files if f.path.startswith(f"{folder}/") and f.base_name not in logged
-            }
-    return [file for file in files if file.path not in removed]
+            below = [file for file in files if file.path.startswith(f"{folder}/")]
+            removed.update(file.path for file in below if file.base_name not in logged)
+    return removed
 
 
 def _one_name(infos: list[fs.FileInfo], places: dict[str, str], root: str) -> fs.FileInfo:
@@ -289,22 +279,15 @@ def _one_name(infos: list[fs.FileInfo], places: dict[str, str], root: str) -> fs
     own = [info for info in infos if places[info.path].endswith(info.path[len(root) :])] or infos
     values = _folders(own[0].path[len(root) :])
     for other in {path for info in infos for path in (places[info.path], *(one.path for one in own))}:
-        theirs = _folders(other)
-        if any(
-            theirs.get(k, text) != text and key_of(theirs[k]) != key_of(text) for k, text in values.items()
-        ):
-            raise InputError(
-                f"Through a link, {masked(own[0].path)} lies in key=value folders of different values, so its "
-                "rows would be in two partitions. Remove the link, or leave it out with a glob."
-            )
+        differing = [(text, values[k]) for k, text in _folders(other).items() if values.get(k, text) != text]
+        if any(key_of(theirs) != key_of(ours) for theirs, ours in differing):
+            raise InputError(f"A link puts {masked(other)} in two partitions. Remove it, or use a glob.")
     return own[0]
 
 
 def _folders(relative: str) -> dict[str, str | None]:
     pairs = (part.split("=", 1) for part in relative.split("/")[:-1] if "=" in part)
-    return {
-        unquote(key): None if text == "__HIVE_DEFAULT_PARTITION__" else unquote(text) for key, text in pairs
-    }
+    return {unquote(key): None if text == _NULL_FOLDER else unquote(text) for key, text in pairs}
 
 
 def _modified(info: fs.FileInfo, local: bool) -> int | None:

@@ -25,6 +25,7 @@ from dppca_spark.tables.cells import Stream
 from dppca_spark.tables.layout import MAX_WIDTH, PACKED, Layout, Selection, mentions
 
 _NO_TABLE = "The table must be a path, a DataFrame, an Arrow table or stream, or a 2-D array of numbers."
+_CONVERSION_ERRORS = (pa.ArrowException, ArithmeticError, OSError, TypeError, ValueError)
 _LEAST_ROWS = 512
 """Of a piece. Each column has a fixed cost in each piece."""
 
@@ -39,9 +40,10 @@ def table_kind(table: Any) -> str:
     return "arrow" if hasattr(type(table), "__arrow_c_stream__") else "array"
 
 
-def column_names(frame: Any) -> list[str]:
-    """Those of a pandas frame, as text. Of two levels, ("person", "") is "person"."""
-    return [str(n[0] if isinstance(n, tuple) and not any(map(str, n[1:])) else n) for n in frame.columns]
+def declared_names(table: Any) -> list[str]:
+    """A DataFrame's or an Arrow table's columns, as text. Of pandas' two levels, ("person", "") is "person"."""
+    names = table.column_names if hasattr(type(table), "column_names") else getattr(table, "columns", ())
+    return [str(n[0] if isinstance(n, tuple) and not any(map(str, n[1:])) else n) for n in names]
 
 
 def as_stream(table: Any, selection: Selection, where: str | None = None) -> Stream:
@@ -82,31 +84,24 @@ def column_of(values: Any, place: int) -> Any:
 
 def packed(table: Any, selection: Selection) -> tuple[Stream, Layout] | None:
     """A matrix or a sparse frame, with all its features in one array column. None for any other table."""
-    kind, roles = (
-        table_kind(table),
-        selection.roles - {None if selection.partition else selection.partition_by},
-    )
+    kind, unread = table_kind(table), None if selection.partition else selection.partition_by
+    roles = selection.roles - {unread}
     if selection.categories or kind not in ("array", "pandas") or PACKED in roles:
         return None
     values = as_matrix(table, selection.unit) if kind == "array" else table
-    everything = [f"x{p + 1}" for p in range(values.shape[1])] if kind == "array" else column_names(table)
+    everything = [f"x{p + 1}" for p in range(values.shape[1])] if kind == "array" else declared_names(table)
     places, names = {name: place for place, name in enumerate(everything)}, selection.candidates(everything)
     if selection.columns and not selection.chooses and len(names) <= MAX_WIDTH:
         names.sort(key=selection.columns.index)
-    used, fits = (
-        [places[name] for name in names],
-        {*selection.exclude, *(selection.columns or ()), *roles} <= places.keys(),
-    )
-    if not used or not fits or len(places) < len(everything):
+    used, named = [places[name] for name in names], {*selection.exclude, *(selection.columns or ()), *roles}
+    if not used or named - places.keys() or len(places) < len(everything):
         return None  # It is refused as any other table would be.
     if kind == "array":
         features = values if used == list(range(len(everything))) else values[:, used]
         beside = [(name, column_of(values, places[name])) for name in roles]
     elif all(getattr(dtype, "fill_value", None) == 0 for dtype in table.dtypes.iloc[used]):
         features = table.iloc[:, used].sparse.to_coo().tocsr()
-        beside = [
-            (name, _pandas_column(table.iloc[:, places[name]], name, selection, True)) for name in roles
-        ]
+        beside = [(n, _pandas_column(table.iloc[:, places[n]], n, selection, True)) for n in roles]
     else:
         return None
     layout.require_width(len(names), selection)
@@ -153,15 +148,12 @@ def _arrow(part: Any) -> pa.Array:
 
 
 def _from_pandas(frame: Any, selection: Selection, where: str | None) -> Stream:
-    names, series = column_names(frame), [column for _, column in frame.items()]
-    usable = {
-        *selection.candidates(names),
-        *selection.roles,
-        *(name for name in names if mentions(where, name)),
-    }
+    names, series = declared_names(frame), [column for _, column in frame.items()]
+    usable = {*selection.candidates(names), *selection.roles, *filter(partial(mentions, where), names)}
     pairs = list(zip(names, series, strict=True))
     columns = [(name, _pandas_column(one, name, selection, name in usable)) for name, one in pairs]
-    ids = dict(columns).get(selection.unit or "")
+    unit = selection.unit or ""
+    ids = dict(columns).get(unit) if unit else None
     unasked = set(selection.candidates(names) if selection.columns is None else ())
     # Without one person's cells a column of objects could be empty, and so have another type.
     for (name, column), one in zip(columns, series, strict=True):
@@ -170,13 +162,9 @@ def _from_pandas(frame: Any, selection: Selection, where: str | None) -> Stream:
             filled = np.flatnonzero(one.notna())
             if column.type.num_fields:  # Arrays of None have no type either.
                 filled = np.unique(pc.list_parent_indices(column).filter(column.flatten().is_valid()))
-            people = (
-                filled if ids is None else keys.two_people(_arrow(ids[:]).take(filled), str(selection.unit))
-            )
+            people = filled if ids is None else keys.two_people(_arrow(ids[:]).take(filled), unit)
             if len(filled) and len(people) < 2:
-                raise InputError(
-                    f'Column "{name}" has too few values to tell its type. Cast it with astype().'
-                )
+                raise InputError(f'Column "{name}" has too few values to tell its type. Cast it to one.')
     return replace(stream_of(columns), count=len(frame))
 
 
@@ -186,10 +174,7 @@ def _pandas_column(series: Any, name: str, selection: Selection, usable: bool) -
     kind, column = series.dtype.subtype if is_sparse else series.dtype, None
     if isinstance(kind, np.dtype) and kind.kind in "biuf":
         return series.array if is_sparse else series.to_numpy()
-    with (
-        suppress(pa.ArrowException, ArithmeticError, OSError, TypeError, ValueError),
-        np.errstate(all="ignore"),
-    ):
+    with suppress(*_CONVERSION_ERRORS), np.errstate(all="ignore"):
         if str(getattr(kind, "categories", series).dtype).startswith(("period", "interval")):
             places, values = series.factorize()  # A month or an age band is a label, known by its text.
             column = pa.array(map(str, values), pa.string()).take(pa.array(places, mask=places < 0))
@@ -213,7 +198,7 @@ def _from_objects(objects: np.ndarray, name: str, selection: Selection, named: b
     arrays = {k for k in kinds if issubclass(k, list | tuple | np.ndarray) or hasattr(k, "toArray")}
     if name not in selection.roles:
         if kinds and kinds == arrays:
-            return pa.array([None if cell is None else _listed(cell) for cell in objects], from_pandas=True)
+            return pa.array([None if one is None else _listed(one) for one in objects], from_pandas=True)
         # Stray text passes for invalid cells in a named column, but a whole column of it does not.
         stray = selection.lenient and (len(kinds) > 1 or sum(cell is not None for cell in objects) < 2)
         tolerated = named and not arrays and not selection.strict and (numbers or stray)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib.util
-import json
 import os
 import re
 import sys
@@ -19,7 +18,7 @@ import pyarrow as pa
 from dppca_spark.backends.local import LocalBackend
 from dppca_spark.core.fold import Backend, Output, Packet, Shuffle
 from dppca_spark.errors import InputError, OptionError
-from dppca_spark.files import canonical, locate, masked, refusing
+from dppca_spark.files import canonical, locate, refusing
 from dppca_spark.tables import cells, csv, keys, memory, parquet, survey
 from dppca_spark.tables.cells import Stream
 from dppca_spark.tables.layout import Layout, Selection, choose_layout, mentions
@@ -30,13 +29,7 @@ from dppca_spark.tables.partition import in_partition
 SMALL_BYTES = 256 << 20
 """Local files up to this size are read in this process sooner than a JVM starts and reads them."""
 TEXT_OPTIONS = ("delimiter", "encoding", "decimal", "skip_rows", "names", "escape")
-_PLATFORMS = {
-    "SPARK_REMOTE",
-    "DATABRICKS_RUNTIME_VERSION",
-    "PYSPARK_GATEWAY_PORT",
-    "MASTER",
-    "SPARK_CONF_DIR",
-}
+_PLATFORMS = {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION", "PYSPARK_GATEWAY_PORT", "MASTER"}
 """Environment variables which show that Spark has been set up for this job."""
 _SPARK_TAKES = {"csv": TEXT_OPTIONS[:3], "json": TEXT_OPTIONS[1:3], "xml": TEXT_OPTIONS[1:3]}
 _VOTING_BUCKETS = 16
@@ -49,9 +42,7 @@ class Table(NamedTuple):
 
 def open_table(source: Any, reading: Any, selection: Selection, engine: str | None) -> Table:
     """The table for a fit. Only text files, and arrays of an undeclared length, are read here."""
-    plain = (
-        is_input(source) or reading.where or any(getattr(reading, name) is not None for name in TEXT_OPTIONS)
-    )
+    plain = is_input(source) or reading.where
     matrix = None if plain else memory.packed(source, selection)
     table, on_spark = open_rows(matrix[0] if matrix else source, reading, selection, engine, for_fit=True)
     if isinstance(table, Stream) and on_spark and (reading.where or table.in_memory):
@@ -99,26 +90,17 @@ def open_rows(
 
 def describe_input(source: Any, reading: Any) -> str:
     """What a ledger records to tell one input from another. It holds no cell, and no password."""
-    if is_input(source):
-        place = Source.of(source, reading.format)
-        if place.kind == "jdbc":
-            table = {key.lower(): text for key, text in (reading.reader_options or {}).items()}.get(
-                "dbtable", ""
-            )
-            return (
-                f"{re.split('[?;]', re.sub(r'(?<=[:/])[^:/]+[:/][^@]*@', '', place.name))[0]} {table}".strip()
-            )
-        return (
-            canonical(place.name).rstrip("/") if place.kind == "path" else str(place).replace("`", "").lower()
-        )
-    kind = memory.table_kind(source)
-    if kind == "array":
+    if not is_input(source) and memory.table_kind(source) == "array":
         return f"an array of {memory.as_matrix(source).shape[1]} columns"
-    declared = getattr(getattr(source, "schema", None), "names", []) if kind != "pandas" else []
-    names = (
-        memory.column_names(source) if kind == "pandas" else declared() if callable(declared) else declared
-    )
-    return f"a table with the columns {json.dumps(sorted(names))}"
+    if not is_input(source):
+        return f"a table with the columns {sorted(memory.declared_names(source))}"
+    place = Source.of(source, reading.format)
+    if place.kind == "jdbc":
+        table = [text for key, text in reading.reader_options.items() if key.lower() == "dbtable"]
+        # A password may stand before an @, or among the URL's parameters.
+        address = place.name.split(":")[1] if "@" in place.name else re.split("[?;]", place.name)[0]
+        return " ".join([address, *table])
+    return canonical(place.name).rstrip("/") if place.kind == "path" else str(place).replace("`", "").lower()
 
 
 def spark() -> Any:
@@ -152,18 +134,15 @@ def _open_files(
     if _is_text(listing):
         text, delimiter = csv.open_csv(listing, reading, selection)
         backend, names = _backend(text, on_spark), text.schema.names
-        types = survey.survey(
-            backend, names, listing.keys, selection, reading.where, reading.decimal, delimiter
-        )
+        marks = (reading.decimal, delimiter)
+        types = survey.survey(backend, names, listing.keys, selection, reading.where, *marks)
         table = types.applied(text)
     else:
         _refuse_given(reading, TEXT_OPTIONS, "Parquet or Feather")
         table = parquet.open_parquet(listing, selection, reading.where, for_fit and not reading.where)
         if on_spark and place.scheme != "file" and not spark().executors_can_read(table):
             return spark().load(replace(place, format="parquet"), reading, selection), True
-    return in_partition(
-        replace(table, size=listing.size, check_unchanged=listing.check_unchanged), selection
-    ), on_spark
+    return in_partition(replace(table, check_unchanged=listing.check_unchanged), selection), on_spark
 
 
 class _WatchedBackend(LocalBackend):
@@ -185,17 +164,11 @@ def _backend(table: Stream, on_spark: bool) -> Any:
 
 
 def _is_text(listing: Listing) -> bool:
-    """By the files' names, or else by the first one's opening bytes."""
-    files = listing.files or listing.others
-    if any(re.search(r"(?i)\.(parquet|parq|pq|feather|arrow)$", file.path) for file in files):
-        for file in (file for file in files if named_csv(file.path)):
-            folder = masked(os.path.dirname(file.path))
-            raise InputError(
-                f"{folder} holds both CSV and Parquet files. Pick one kind with a glob like *.csv."
-            )
-        return False
-    with refusing("read", str(files[0])), listing.filesystem.open_input_stream(files[0].path, None) as stream:
-        return not re.match(rb"PAR[1E][\x00-\x1f]|ARROW1\0", stream.read(8))
+    """By the first file's opening bytes. Each reader refuses a file of the other kind."""
+    file = (listing.files or listing.others)[0]
+    with refusing("read", str(file)), listing.filesystem.open_input_stream(file.path, None) as stream:
+        is_binary = re.match(rb"PAR[1E][\x00-\x1f]|ARROW1\0", stream.read(8))
+    return not (is_binary or file.path.lower().endswith(".parquet"))
 
 
 def _with_format(source: Source) -> Source:
@@ -228,6 +201,7 @@ def _on_spark(engine: str | None, need: str | None) -> bool:
 def _spark_is_set_up() -> bool:
     sql = sys.modules.get("pyspark.sql")
     master = os.environ.keys() & _PLATFORMS or "--master" in os.environ.get("PYSPARK_SUBMIT_ARGS", "")
+    master = master or "SPARK_CONF_DIR" in os.environ
     defaults = os.path.join(os.environ.get("SPARK_HOME", os.devnull), "conf", "spark-defaults.conf")
     return bool(master or os.path.exists(defaults) or (sql and sql.SparkSession.getActiveSession()))
 
@@ -241,10 +215,7 @@ def _lengths(backend: Backend, unit: str | None, name: str) -> Counter[int]:
     """The votes on an array column's length. A row has one, and a person one for each length that they have."""
 
     def votes(lengths: np.ndarray) -> dict[str, Any]:
-        return {
-            str(n): count
-            for n, count in zip(*np.unique(lengths[lengths >= 0], return_counts=True), strict=True)
-        }
+        return {str(one["values"]): one["counts"] for one in pa.array(lengths).value_counts().to_pylist()}
 
     def scan(batches: cells.Batches, _: int) -> Output:
         for batch in batches:
@@ -257,11 +228,8 @@ def _lengths(backend: Backend, unit: str | None, name: str) -> Counter[int]:
             yield from (Packet(int(bucket), ballots[buckets == bucket]) for bucket in np.unique(buckets))
 
     def tally(packets: Iterator[Packet], _: int) -> Output:
-        ballots = pa.table(
-            list(np.concatenate([packet.data for packet in packets]).T), ["low", "high", "length"]
-        )
-        yield votes(ballots.group_by(ballots.column_names).aggregate([])["length"].to_numpy())
+        yield votes(np.unique(np.concatenate([packet.data for packet in packets]), axis=0)[:, 2])
 
     shuffles = [] if unit is None else [Shuffle(_VOTING_BUCKETS, tally)]
     totals = backend.fold(scan, [name] if unit is None else [name, unit], shuffles)
-    return Counter({int(length): int(count) for length, count in totals.items()})
+    return Counter({int(length): int(count) for length, count in totals.items() if length != "-1"})

@@ -58,9 +58,8 @@ def open_parquet(listing: Listing, selection: Selection, where: str | None, enco
         is_feature = name in features and (selection.columns or any(map(cells.is_feature, found.values())))
         used = is_feature or name in selection.roles or mentions(where, name)
         kind = _used_type(name, found, listing.files, selection) if used else _common(found.values())
-        kinds[name] = (
-            pa.float64() if is_feature and kind == pa.null() else pa.string() if kind is None else kind
-        )
+        kind = pa.string() if kind is None else kind
+        kinds[name] = pa.float64() if is_feature and kind == pa.null() else kind
     kinds |= {key: pa.float64() if key in features else pa.string() for key in folders}
     while (lacking := selection.named - kinds.keys()) and (other := next(others, None)) is not None:
         kinds |= {field.name: _plain_type(field) for field in other if field.name in lacking}
@@ -74,9 +73,7 @@ def open_parquet(listing: Listing, selection: Selection, where: str | None, enco
         read = partial(_read, listing.filesystem, file, schema, labels, footer.elements)
         pieces += [partial(read, run.tolist()) for run in runs if len(run)]
     count = sum(sum(footer.groups) for footer in footers)
-    uneven = {
-        name for name in stored if len(stored[name]) < len(schemas) or name.startswith("__index_level_")
-    }
+    uneven = {n for n in stored if len(stored[n]) < len(schemas) or n.startswith("__index_level_")}
     return cells.Stream(schema, pieces, count, listing.size, indexes=indexes, unnamed=uneven)
 
 
@@ -122,13 +119,10 @@ def _plain_type(field: pa.Field) -> pa.DataType:
 def _common(kinds: Collection[pa.DataType]) -> pa.DataType | None:
     """A type that holds the values of all these, if there is one."""
     # Arrow would put unsigned and signed 64-bit integers into the signed type.
-    kinds = (
-        set(kinds) if len(set(kinds)) < 2 else {pa.decimal128(20) if k == pa.uint64() else k for k in kinds}
-    )
+    wide = {pa.uint64(): pa.decimal128(20)} if len(set(kinds)) > 1 else {}
+    schemas = [pa.schema({"": wide.get(kind, kind)}) for kind in set(kinds)]
     with suppress(pa.ArrowException):
-        return pa.unify_schemas([pa.schema({"": kind}) for kind in kinds], promote_options="permissive")[
-            0
-        ].type
+        return pa.unify_schemas(schemas, promote_options="permissive")[0].type
     return None
 
 
@@ -140,12 +134,9 @@ def _used_type(name: str, found: dict[int, pa.DataType], files: Sequence[File], 
         where = " and ".join(f"{one} in {files[number]}" for one, number in kinds.items())
         raise InputError(f'Column "{name}" is {where}. Leave it out, or pick files by a glob.')
     # Otherwise one file, perhaps of one row, would bring a column into the release.
-    for file in (
-        file for number, file in enumerate(files) if number not in found and selection.columns is None
-    ):
-        raise InputError(
-            f'Column "{name}" is not in {file}. Exclude it, or name the features with `columns`.'
-        )
+    if selection.columns is None and len(found) < len(files):
+        file = next(file for number, file in enumerate(files) if number not in found)
+        raise InputError(f'Column "{name}" is not in {file}. Exclude it, or name the features in `columns`.')
     return kind
 
 
@@ -153,7 +144,7 @@ def _used_type(name: str, found: dict[int, pa.DataType], files: Sequence[File], 
 def _opened(filesystem: fs.FileSystem, file: File) -> Iterator[pa.NativeFile]:
     with refusing("read", str(file)):
         stream = filesystem.open_input_file(file.path)
-    causes = "It may be damaged or encrypted, or repeat a column's name"
+    causes = "It may be damaged, encrypted or of another kind, or repeat a column's name"
     with stream, cells.without_cells(f"{file} cannot be read as Parquet or Feather. {causes}."):
         yield stream
 
@@ -181,23 +172,20 @@ def _read(
             ahead = filesystem.type_name != "local" and size <= _MOST_AHEAD
             buffer = 0 if ahead else max(1 << 15, min(1 << 20, (32 << 20) // len(wanted)))
             how = {"pre_buffer": ahead, "buffer_size": buffer, "coerce_int96_timestamp_unit": "us"}
-            reader = pq.ParquetFile(
-                stream, metadata=facts, read_dictionary=encoded & {*facts.schema.names}, **how
-            )
+            dictionaries = encoded.intersection(facts.schema.names)
+            reader = pq.ParquetFile(stream, metadata=facts, read_dictionary=dictionaries, **how)
             batches = reader.iter_batches(rows, groups, wanted.names, use_threads=False)
         for batch in batches:
-            yield pa.record_batch(
-                [_column(batch, one, file, one.name in encoded) for one in wanted], wanted.names
-            )
+            columns = [_column(batch, field, file, field.name in encoded) for field in wanted]
+            yield pa.record_batch(columns, wanted.names)
 
 
 def _column(batch: pa.RecordBatch, field: pa.Field, file: File, encoded: bool) -> pa.Array:
     """A column in the table's type: as it is stored, from the file's folder, or missing."""
     if not batch.schema.get_all_field_indices(field.name):
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            return pa.repeat(
-                pa.scalar(file.folders.get(field.name), pa.string()).cast(field.type), len(batch)
-            )
+            text = pa.scalar(file.folders.get(field.name), pa.string())
+            return pa.repeat(text.cast(field.type), len(batch))
         return pa.nulls(len(batch), field.type)
     column = getattr(batch[field.name], "storage", batch[field.name])
     if unit := _period_unit(batch.schema.field(field.name)):

@@ -67,11 +67,8 @@ def span(key: str) -> tuple[datetime, datetime] | None:
         start = datetime(int(month[1]), int(month[2]), 1)
         return start, datetime.max if key == "9999-12" else (start + timedelta(31)).replace(day=1)
     moment = _moment(key)
-    return (
-        None
-        if moment is None
-        else (moment, moment + min(_TICK if " " in key else timedelta(1), datetime.max - moment))
-    )
+    length = _TICK if " " in key else timedelta(days=1)
+    return None if moment is None else (moment, moment + min(length, datetime.max - moment))
 
 
 def overlap(key: str, other: str) -> bool:

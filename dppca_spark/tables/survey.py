@@ -40,9 +40,7 @@ _CODES = (
 # A code stands apart from its digits, since CAD1 or Rs12 may be a name.
 _BEFORE = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|(?:{_CODES}) )"
 _AFTER = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|[円元원]| (?:{_CODES}))"
-_LOOKALIKES = dict(
-    zip("０１２３４５６７８９．，－−–’％\xa0\u2009\u202f", "0123456789.,---'%   ", strict=True)
-)
+_LOOKALIKES = dict(zip("−–’\xa0\u2009\u202f", "--'   ", strict=True))
 _REWRITES = (
     # Spreadsheets' accounting formats write zero as a dash beside the currency, or else padded just so.
     (rf"^ - $|^ -   $|^\s*(?:{_BEFORE} *-[ ?]*|-[ ?]*{_AFTER})\s*$|^\s*(?i:false)\s*$", "0"),
@@ -97,9 +95,8 @@ class Types:
 
     def _converted(self, piece: Piece, names: Sequence[str]) -> Batches:
         for batch in piece(names):
-            yield pa.record_batch(
-                list(map(self.convert, batch.schema.names, batch.columns)), batch.schema.names
-            )
+            read = batch.schema.names
+            yield pa.record_batch(list(map(self.convert, read, batch.columns)), read)
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
@@ -113,13 +110,8 @@ def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
     distinct, places = keys.distinct(cells, "")
     text = _undecorated(distinct)
     text = pc.if_else(matches(text, _NUMBER[decimal]), text, None)
-    for old, new in (
-        ("," if decimal == "point" else ".", ""),
-        (" ", ""),
-        ("'", ""),
-        (",", "."),
-        ("%", "e-2"),
-    ):
+    thousands = "," if decimal == "point" else "."
+    for old, new in ((thousands, ""), (" ", ""), ("'", ""), (",", "."), ("%", "e-2")):
         text = pc.replace_substring(text, old, new)
     return pc.cast(pc.utf8_ltrim(text, "+"), pa.float64()).take(places)
 
@@ -212,9 +204,7 @@ def _decimal_mark(tallies: Mapping[str, Tally], settled: str | None, selection: 
     is_clear = not min(point, comma) or (not by_unit and _nearly_none(min(point, comma), max(point, comma)))
     for name, tally in tallies.items():
         if settled and tally.comma and (selection.strict or not _nearly_none(tally.comma, tally.numbers)):
-            raise InputError(
-                f'Column "{name}" seems to have decimal commas, in a file split at commas. {ask}'
-            )
+            raise InputError(f'Column "{name}" seems to have decimal commas, and points are expected. {ask}')
         if not settled and not is_clear and tally.comma == comma:
             raise InputError(f'Column "{name}" seems to have decimal commas, and some cells points. {ask}')
         if not settled and tally.either and (by_unit or max(point, comma) < 2):
@@ -259,7 +249,7 @@ def _without_missing(cells: pa.Array) -> pa.Array:
 def _undecorated(cells: pa.Array) -> pa.Array:
     """Trimmed cells, with currencies, accountants' negatives and typographic characters in plain form."""
     text = pc.utf8_trim_whitespace(cells)
-    odd = matches(text, r"[^-+\d.,eE]|-$") & matches(text, r"[-－−–\d０-９]|^(?i:true|false)$")
+    odd = matches(text, r"[^-+\d.,eE]|-$") & matches(text, r"[-−–\d]|^(?i:true|false)$")
     odd &= ~matches(text, _PLAINLY_TEXT)
     if not odd.any():
         return text

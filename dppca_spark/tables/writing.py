@@ -63,14 +63,12 @@ def write_table(table: Any, output: str, overwrite: bool) -> None:
     elif _is_csv(place):
         # The driver joins Spark's parts into one file.
         with _beside(place, replaces=False) as draft:
-            spark().write_parts(
-                table.toDF(*(f"c{n}" for n in range(len(table.columns)))), place.beside(draft)
-            )
+            numbered = table.toDF(*(f"c{place}" for place in range(len(table.columns))))
+            spark().write_parts(numbered, place.beside(draft))
             found = list_files(place.beside(draft))
             parts = Listing(found.filesystem, tuple(sorted(found.files, key=lambda f: (len(f.path), f.path))))
-            _write_file(
-                open_parquet(parts, Selection(), None, False), table.columns, place.name, overwrite, True
-            )
+            joined = open_parquet(parts, Selection(), None, False)
+            _write_file(joined, table.columns, place.name, overwrite, True)
     elif place.scheme == "file" and not place.format:
         with _beside(place, replaces=True) as draft:
             spark().write_parts(table, place.beside(draft))
@@ -110,10 +108,8 @@ def _overlaps(output: Source, source: Source) -> bool:
     target, origin = files.canonical(output.name), files.canonical(source.name)
     if WILDCARD.search(source.name) and source.openable:
         with suppress(InputError):
-            if any(
-                files.canonical(source.beside(f.path)).startswith(target)
-                for f in list_files(source.name).files
-            ):
+            paths = [files.canonical(source.beside(file.path)) for file in list_files(source.name).files]
+            if any(path.startswith(target) for path in paths):
                 return True
     return target.startswith(origin) or origin.startswith(target)
 
@@ -146,9 +142,7 @@ def _write_file(table: Stream, names: Sequence[str], path: str, overwrite: bool,
     with files.draft(path.rstrip("/"), overwrite) as file:
         if as_csv:
             header = io.StringIO()
-            csv.writer(header, lineterminator="\n").writerow(
-                _for_csv(pa.array(names, pa.string())).to_pylist()
-            )
+            csv.writer(header, lineterminator="\n").writerow(_for_csv(pa.array(names)).to_pylist())
             file.write(header.getvalue().encode())
             for batch in table.batches(table.schema.names):
                 plain = pa.record_batch(list(map(_for_csv, batch.columns)), table.schema.names)
@@ -166,11 +160,8 @@ def _for_csv(column: pa.Array) -> pa.Array:
     kind = cells.type_name(column.type)
     if kind in (*cells.NUMERIC, "date", "timestamp"):
         return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
-    text = (
-        column.cast(pa.string())
-        if kind == "text"
-        else pa.array(map(_spelled, column.to_pylist()), pa.string())
-    )
+    text = column if kind == "text" else pa.array(map(_spelled, column.to_pylist()), pa.string())
+    text = text.cast(pa.string())
     runs = matches(text, _FORMULA) & ~matches(text, _SIGNED_NUMBER)
     return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
 
@@ -178,9 +169,7 @@ def _for_csv(column: pa.Array) -> pa.Array:
 def _spelled(value: Any) -> str | None:
     if isinstance(value, dict) and list(value) == cells.VECTOR_FIELDS:
         stored = dict(zip(value["indices"] or (), value["values"], strict=False))
-        value = (
-            value["values"] if value["type"] else [stored.get(place, 0.0) for place in range(value["size"])]
-        )
+        value = value["values"] if value["type"] else [stored.get(at, 0.0) for at in range(value["size"])]
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=_spelled)
     return None if value is None else value.hex() if isinstance(value, bytes) else str(value)
