@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from dppca_spark import files
-from dppca_spark.errors import OptionError
+from dppca_spark.errors import InputError, OptionError
 from dppca_spark.methods.scores import draw_points
 from dppca_spark.options import Reading
 from dppca_spark.release import loadings, regress, score, synthetic, write_up
@@ -42,11 +42,15 @@ class Release(ReleaseData):
 
         Args:
             path: A local path or a URI.
-            overwrite: Whether to replace a file that is there. A ledger and its stored releases are never replaced.
+            overwrite: Whether to replace a file that is there. The fit's table, a ledger and its stored releases
+                are never replaced.
 
         >>> release.save("latest.json", overwrite=True)
         """
-        files.write_whole(path, self.to_bytes(), overwrite)
+        if files.canonical(path).rstrip("/") == self.provenance["source"]:
+            raise InputError(f'"{path}" is the table of this release. Choose another path.')
+        with files.draft(path, overwrite) as file:
+            file.writelines(self.pieces())
 
     def transform(
         self, table: Any, on_invalid: str | None = None, engine: str | None = None, **reading: Any

@@ -52,6 +52,13 @@ def test_parts_may_differ_in_their_scaling_and_the_first_decides():
     assert dp.merge([raw, standardized]).k == 3
 
 
+@pytest.mark.parametrize("standardize", [False, True])
+def test_nights_keep_the_public_scale_of_their_start(standardize):
+    first = dp.fit(ONE, scale={"a": 10}, standardize=standardize, **BUDGET)
+    release = merged(OTHER[::2], OTHER[1::2], start_from=first)
+    assert release.scale[0] == 10 and np.allclose(release.scale, first.scale, rtol=0.05)
+
+
 def test_merging_in_stages_gives_the_same_release():
     parts = [dp.fit(TABLE[start::3], **BUDGET) for start in range(3)]
     at_once, staged = dp.merge(parts), dp.merge([parts[0], dp.merge(parts[1:])])

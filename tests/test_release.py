@@ -190,10 +190,13 @@ def test_loading_takes_little_more_room_than_the_file(tmp_path):
     assert int(peak.stdout) < 2.6 * (tmp_path / "r.json").stat().st_size
 
 
-def test_saving_replaces_a_file_only_when_asked_and_a_ledgers_never(release, tmp_path):
+def test_saving_replaces_a_file_only_when_asked_and_never_its_table_or_a_ledgers(release, tmp_path):
     (tmp_path / "table.csv").write_text("a\n1\n")
     ledger = dp.Ledger.init(tmp_path / "book.json", 9, 1e-6)
-    dp.fit(table(1, 4000), ledger=ledger.path, release_id="paid", **BUDGET)
+    table(1, 4000).to_csv(tmp_path / "own.csv", index=False)
+    own = dp.fit(tmp_path / "own.csv", ledger=ledger.path, release_id="paid", **BUDGET)
+    with pytest.raises(dp.InputError):
+        own.save(tmp_path / "own.csv", overwrite=True)
     kept = {path: path.read_bytes() for path in tmp_path.rglob("*.json")}
     with pytest.raises(dp.InputError):
         release.save(tmp_path / "table.csv")

@@ -63,7 +63,7 @@ def merge(
     seen: list[ReleaseData] = []
     records: dict[str, EarlierRecord] = {}
     holders: dict[str, str] = {}
-    pool, sides = _Pool(force), {}
+    pool, sides = _Pool(force), dict[str, str]()
     for number, given in enumerate(parts, 1):
         name, part = given if isinstance(given, tuple) else (f"Release {number}", given)
         if part.privacy is None:
@@ -286,9 +286,8 @@ def _joined(names: Sequence[str], layout: Layout, other: Layout) -> Layout:
     for source in layout.sources.keys() & other.sources.keys():
         if not (source in mine and source in theirs):
             _require_same(f'column "{source}"', names, layout.columns_of(source), other.columns_of(source))
-    labels = {
-        one: tuple(dict.fromkeys((mine.get(one) or ()) + (theirs.get(one) or ()))) for one in (*mine, *theirs)
-    }
+    labels = {source: [*(mine.get(source) or ()), *(theirs.get(source) or ())] for source in (*mine, *theirs)}
+    labels = {source: list(dict.fromkeys(listed)) for source, listed in labels.items()}
     floats = {source: kind for source, kind in other.types.items() if kind == "float"}
     found = tuple(dict.fromkeys([*layout.selection.found, *other.selection.found]))
     return replace(

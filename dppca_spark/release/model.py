@@ -143,15 +143,15 @@ class ReleaseData:
         """
         return plain(self.content())
 
-    def to_bytes(self) -> bytes:
-        """The release file, a key to a line. Floats read back exactly.
+    def pieces(self) -> Iterator[bytes]:
+        """The release file in small pieces, with a key to a line. Floats read back exactly."""
+        yield from _encoded(self.content(), "\n  ")
+        yield b"\n"
 
-        >>> release.to_bytes().decode() == release.to_json()
-        True
-        """
+    def to_bytes(self) -> bytes:
+        """The release file. Joining its pieces would hold it twice."""
         file = io.BytesIO()
-        file.writelines(_encoded(self.content(), "\n  "))
-        file.write(b"\n")
+        file.writelines(self.pieces())
         return file.getvalue()
 
     def to_json(self) -> str:
@@ -322,6 +322,7 @@ def _consistent(release: ReleaseData) -> dict[str, Any]:
         "moments": release.to_moments() or release.estimator != "classical",
         "margins": margins.from_dict(release.margins).keys() <= set(release.columns),
         "column_choice": not choice or (len(places) == width and max(places) < choice["width"]),
+        "long_form": release.long_form or not choice or choice["sources"],
     }
 
 

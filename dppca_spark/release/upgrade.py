@@ -61,7 +61,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
         old["estimator"] = old["estimator"] or ("kendall" if old["privacy"] else None)
     elif not (old["provenance"] and old["diagnostics"]):
         raise ValueError
-    new = dict.fromkeys(("column_choice", "long_form", "missing_values", "margins")) | old
+    new: dict[str, Any] = dict.fromkeys(("column_choice", "long_form", "missing_values", "margins")) | old
     new |= {"format_version": FORMAT_VERSION, "found_labels": [], "types": {}, "provenance": _provenance(old)}
     new["privacy"] = old["privacy"] and _privacy(old, new["provenance"])
     new["diagnostics"] = _diagnostics(old) | {"upgraded_from": version}

@@ -58,8 +58,8 @@ def write_up(
         held: The IDs of those that the fit's ledger holds.
         n: The count of people, noisy where it is private.
     """
-    facts = layout.facts() | {"method": options.method, "on_invalid": options.on_invalid, "n": round(n)}
-    facts |= {"sign": None, "pairs": estimate.diagnostics.get("pairs")}
+    facts: dict[str, Any] = {**layout.facts(), "method": options.method, "on_invalid": options.on_invalid}
+    facts |= {"n": round(n), "sign": None, "pairs": estimate.diagnostics.get("pairs")}
     if "kendall" in (options.method, options.estimator):
         radii = {"radius": options.radius, "inner_radius": options.inner_radius}
         facts["sign"] = {"name": options.spatial_sign.name, "bound": options.spatial_sign.bound, **radii}
@@ -86,10 +86,8 @@ def release_of(estimate: Estimate, facts: Mapping[str, Any], privacy: Any, prove
     if privacy:
         provenance["id"] = _name(estimate, provenance["earlier"])
         privacy = {**privacy, **cost.with_earlier(privacy, provenance)}
-    estimator, unwarned = (
-        estimate.estimator if privacy else None,
-        {"codes": [], "topics": [], "warning_columns": []},
-    )
+    estimator = estimate.estimator if privacy else None
+    unwarned: dict[str, Any] = {"codes": [], "topics": [], "warning_columns": []}
     content = {
         **facts,
         **_results(estimate),
