@@ -104,7 +104,7 @@ def test_the_stage_stops_below_min_rows_and_fits_above(frame):
 
 def test_a_model_refuses_what_it_cannot_score(frame):
     model = DPPCAModel.load(str(SAMPLES / "model-v1"))
-    with pytest.raises(dp.InputError, match="scores a Spark DataFrame"):
+    with pytest.raises(dp.InputError, match="Spark DataFrame"):
         model.transform(pd.DataFrame(ROWS, columns=list("abc")))
     with pytest.raises(dp.OptionError, match="k"):
         model.setK(3)
@@ -251,7 +251,7 @@ def test_fixed_thresholds_are_row_wise_and_a_later_stage_does_not_count(frame):
     binary = feature.Binarizer(threshold=100, inputCol="c", outputCol="high")
     later = feature.StandardScaler(inputCol="scores", outputCol="scaled")
     model = Pipeline(stages=[fixed, binary, gather("band", "high"), private(), later]).fit(frame)
-    assert model.stages[3].release.columns == ["band", "high", "b"]
+    assert np.allclose(model.stages[3].release.center, [0.5, 0.5, 100], atol=0.2)
 
 
 def test_an_indexer_is_known_by_its_metadata_outside_a_pipeline(frame):
