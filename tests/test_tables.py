@@ -17,6 +17,9 @@ from scipy import sparse
 
 import dppca_spark as dp
 from dppca_spark.cli import main
+from dppca_spark.options import Reading
+from dppca_spark.tables.layout import Selection
+from dppca_spark.tables.opening import open_table
 from tests.support import as_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore::dppca_spark.errors.DPPCAWarning")
@@ -382,3 +385,12 @@ def test_long_form_is_its_pivoted_table(value, tmp_path):
         scores = release.transform(table, engine="local")
         assert np.asarray(scores["who"]).tolist() == pivoted.index.tolist()
         assert np.asarray(scores["pc1"]) == pytest.approx(release.transform(pivoted.to_numpy())[:, 0])
+
+
+def test_a_file_that_is_rewritten_during_a_run_is_noticed(tmp_path):
+    path = saved(FRAME, tmp_path / "t.parquet")
+    backend, layout = open_table(path, Reading(), Selection(), "local")
+    saved(FRAME[::-1].reset_index(drop=True), path)
+    os.utime(path, ns=(1, 1))
+    with pytest.raises(dp.RunError, match="changed"):
+        backend.fold(lambda batches, _: ({"rows": len(batch)} for batch in batches), layout.reads)

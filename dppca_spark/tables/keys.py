@@ -160,9 +160,10 @@ class Labels:
 
     def places(self, column: pa.Array) -> np.ndarray:
         """Each cell's place among the labels, or -1. One spelled exactly as the cell goes before a looser match."""
-        if types.is_null(column.type) or 0 < len(column) == column.null_count:
-            column = pa.nulls(len(column), pa.string())  # pandas stores a column without any label as floats.
         cells, places = distinct(column, self._name)
+        cells = pc.if_else(pc.is_nan(cells), None, cells) if types.is_floating(cells.type) else cells
+        if types.is_null(cells.type) or 0 < len(cells) == cells.null_count:
+            cells = pa.nulls(len(cells), pa.string())  # pandas stores a column without any label as floats.
         if self._found:
             matched = pc.index_in(canonical(cells, self._name), self._written)
         elif type_name(cells.type) == "text":
@@ -171,7 +172,6 @@ class Labels:
             if matched.null_count:
                 matched = pc.coalesce(matched, pc.index_in(_loose(cells), self._typed(cells.type)))
         else:
-            cells = pc.if_else(pc.is_null(cells, nan_is_null=True), None, cells)
             matched = pc.index_in(cells, self._typed(cells.type))
         return matched.fill_null(-1).to_numpy()[places]
 

@@ -65,6 +65,7 @@ class Selection:
         categories = dict(options.categories or {}) if item is None else {item: options.items}
         found = tuple(name for name, labels in categories.items() if labels is None)
         earlier = _labels_in(known or {})
+        finds_items = item in found and item not in earlier  # Finding them is what chooses the columns.
         return cls(
             columns=options.columns if item is None else () if value is None else (value,),
             exclude=options.exclude or (),
@@ -81,7 +82,7 @@ class Selection:
             partition_by=partition_by,
             partition=options.partition,
             private=options.private,
-            chooses=options.max_columns is not None,
+            chooses=options.max_columns is not None or (finds_items and not options.bars_choice),
             bars_choice=options.bars_choice,
         )
 

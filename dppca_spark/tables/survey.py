@@ -40,7 +40,8 @@ _CODES = (
 # A code stands apart from its digits, since CAD1 or Rs12 may be a name.
 _BEFORE = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|(?:{_CODES}) )"
 _AFTER = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|[円元원]| (?:{_CODES}))"
-_LOOKALIKES = dict(zip("−–’\xa0\u2009\u202f", "--'   ", strict=True))
+_PLAIN_FORMS = "0123456789.,---'   "
+_LOOKALIKES = dict(zip("０１２３４５６７８９．，－−–’\xa0\u2009\u202f", _PLAIN_FORMS, strict=True))
 _REWRITES = (
     # Spreadsheets' accounting formats write zero as a dash beside the currency, or else padded just so.
     (rf"^ - $|^ -   $|^\s*(?:{_BEFORE} *-[ ?]*|-[ ?]*{_AFTER})\s*$|^\s*(?i:false)\s*$", "0"),
@@ -249,7 +250,7 @@ def _without_missing(cells: pa.Array) -> pa.Array:
 def _undecorated(cells: pa.Array) -> pa.Array:
     """Trimmed cells, with currencies, accountants' negatives and typographic characters in plain form."""
     text = pc.utf8_trim_whitespace(cells)
-    odd = matches(text, r"[^-+\d.,eE]|-$") & matches(text, r"[-−–\d]|^(?i:true|false)$")
+    odd = matches(text, r"[^-+\d.,eE]|-$") & matches(text, r"[-－−–\d０-９]|^(?i:true|false)$")
     odd &= ~matches(text, _PLAINLY_TEXT)
     if not odd.any():
         return text

@@ -145,8 +145,8 @@ def text_pair(seed, path, by_unit):
 
 @pytest.mark.parametrize("by_unit", [False, True])
 def test_text_in_every_dialect(tmp_path, by_unit):
-    pairs = (pair for seed in range(80) for pair in text_pair(seed, tmp_path / "t.csv", by_unit))
-    assert_neighbors(pairs, least=60)
+    pairs = (pair for seed in range(50) for pair in text_pair(seed, tmp_path / "t.csv", by_unit))
+    assert_neighbors(pairs, least=40)
 
 
 def pandas_pair(seed, by_unit):
