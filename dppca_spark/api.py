@@ -126,7 +126,10 @@ def plan(
         options["epsilon"] = 1.0  # Where the search starts.
     similar = None if like is None else run.loaded(like)
     if similar is not None:
-        width, given = width or len(similar.columns), {name: one for name, one in options.items() if one is not None}
+        width, given = (
+            width or len(similar.columns),
+            {name: one for name, one in options.items() if one is not None},
+        )
         options = {
             "k": similar.k,
             "estimator": similar.estimator,

@@ -7,7 +7,6 @@ reword that for their own users.
 from __future__ import annotations
 
 import difflib
-import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -63,7 +62,7 @@ class Finding(NamedTuple):
 def warn(text: str) -> None:
     """Issue a DPPCAWarning from the line of the user's program that called this package."""
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("dppca_spark.", "contextlib")):
         frame, level = frame.f_back, level + 1
     warnings.warn(WORDING.get()(text), DPPCAWarning, stacklevel=level)
 

@@ -37,7 +37,6 @@ _STORED = "The ledger's stored release"
 _SPENT = "The ledger's charge stays spent."
 
 
-@process_failures()
 def fit(
     source: Any, options: Options, engine: str | None = None, upstream: Sequence[Release] = ()
 ) -> Release:
@@ -45,8 +44,9 @@ def fit(
 
     `upstream` has the private PCAs that the table went through.
     """
-    with np.errstate(
-        under="ignore"
+    with (
+        process_failures(),
+        np.errstate(under="ignore"),
     ):  # numpy's default. Under a caller's own, a tiny cell could raise an error.
         release = _Run(source, options, upstream).release(engine)
     return warned_of(release)
@@ -159,6 +159,9 @@ class _Run:
         table = open_table(self._source, self._options, selection, engine)
         for role, release in self._earlier:
             check_columns(release, role, table.layout)
+        k, width = max(self._options.k, 2 * self._options.histogram), len(table.layout.columns)
+        if k > width and not table.layout.unlisted:
+            raise OptionError(f"`k` is {k}, but the number of columns is {width}. Choose from 1 to {width}.")
         if hasattr(type(self._source), "mapInArrow"):  # A Spark DataFrame.
             check_frame(self._source, self._options)
         return table
