@@ -278,6 +278,7 @@ def test_a_turn_of_the_directions_is_measured_and_told_from_chance(release):
         ("old-void", {"role": "align_to"}),
         ("old-exact", {"role": "align_to"}),
         ("old-kendall", {"role": "start_from", "estimator": "classical"}),
+        ("old-classical", {"role": "start_from", "estimator": "kendall", "standardize": True}),
         ("release-v3-wide", {"role": "align_to"}),
     ],
 )

@@ -81,7 +81,7 @@ def scoring_layout(release: ReleaseData, on_invalid: str | None) -> Layout:
         raise OptionError(f'`on_invalid` must be "error", "skip" or "fill", not {on_invalid!r}.')
     if release.center is None and on_invalid == "fill":
         raise OptionError(_without_center("a missing cell cannot be put there"))
-    if release.center is None and (on_invalid or release.on_invalid) == "fill":
+    if release.center is None and on_invalid is None and release.on_invalid == "fill":
         on_invalid = "error"
     return release.layout(on_invalid)
 
@@ -95,9 +95,8 @@ def transform(
     lazy: bool = False,
 ) -> Any:
     """The table with its scores. With `lazy`, a stream or DataFrame for `tables.writing`, of any size."""
-    layout, scores = scoring_layout(release, on_invalid), scorer(release)
-    needs = release.columns
-    return with_columns(table, reading, engine, layout, score_names(release), scores, needs=needs, lazy=lazy)
+    layout, scores, names = scoring_layout(release, on_invalid), scorer(release), score_names(release)
+    return with_columns(table, reading, engine, layout, names, scores, needs=release.columns, lazy=lazy)
 
 
 def reconstruction_error(
@@ -133,9 +132,8 @@ def predict(
     """One number a row, from a linear model of some of the release's columns. The table needs only those."""
     slopes, center = np.array([[weights.get(name, 0.0)] for name in release.columns]), _center(release)
     model, layout = Linear(center, slopes, intercept + center @ slopes), scoring_layout(release, on_invalid)
-    return with_columns(
-        table, reading, engine, layout, ["prediction"], model, needs=list(weights), shape="series"
-    )
+    needs = list(weights)
+    return with_columns(table, reading, engine, layout, ["prediction"], model, needs=needs, shape="series")
 
 
 def at_full_width(release: ReleaseData, values: Any) -> Any:

@@ -27,13 +27,8 @@ from dppca_spark.release.upgrade import FORMAT_VERSION, NO_PROVENANCE
 from dppca_spark.tables.layout import Layout
 
 _ROUNDING_DEGREES = 1e-4  # Rounding alone can put this angle between two exact fits of one table.
-_CHANCE_SIGMAS = (
-    3  # A Gaussian matrix's norm passes its typical size by so many deviations under once in 100.
-)
-_NO_DIAGNOSTICS = {
-    **dict.fromkeys(("clipped_rows", "usable_rows", "noise", "scale_errors")),
-    "measured_shares": 0,
-}
+_CHANCE_SIGMAS = 3  # Chance passes a typical tilt by so many deviations about once in 100, at most.
+_UNMEASURED = dict.fromkeys(("clipped_rows", "usable_rows", "noise", "scale_errors"))
 
 
 def write_up(
@@ -73,11 +68,10 @@ def write_up(
     if reference := dict(earlier).get("align_to"):
         release = with_signs_of(release, reference)
         release = replace(release, alignment=_alignment(release, reference))
-    outside = any(identity(one) not in held or "public_only" in one.codes for _, one in used)
     doubts = [found for _, one in used for found in one.coded_warnings if found.code == "fitted_step"]
-    return checks.with_warnings(
-        release, [*estimate.findings, *doubts], outside and bool(provenance.get("ledger"))
-    )
+    all_held = all(identity(one) in held and "public_only" not in one.codes for _, one in used)
+    outside_ledger = bool(provenance.get("ledger")) and not all_held
+    return checks.with_warnings(release, [*estimate.findings, *doubts], outside_ledger)
 
 
 def release_of(estimate: Estimate, facts: Mapping[str, Any], privacy: Any, provenance: Any) -> ReleaseData:
@@ -101,21 +95,18 @@ def release_of(estimate: Estimate, facts: Mapping[str, Any], privacy: Any, prove
         "moments": estimate.moments and estimate.moments.to_dict(),
         "margins": margins.to_dict(estimate.margins) if estimate.margins else None,
         "warnings": [],
-        "diagnostics": {**_NO_DIAGNOSTICS, **estimate.diagnostics, "asked": estimator, **unwarned},
+        "diagnostics": {**_UNMEASURED, **estimate.diagnostics, "asked": estimator, **unwarned},
     }
     return ReleaseData.from_dict(content, "The new release")
 
 
-def analysed(
-    like: ReleaseData, sums: Moments | kendall.Signs, k: int, chosen_share: float | None
-) -> Estimate:
-    """These sums, post-processed as that release's were. `chosen_share` is for the columns of a wide table."""
+def analysed(like: ReleaseData, sums: Moments | kendall.Signs, k: int, share: float | None) -> Estimate:
+    """These sums, post-processed as that release's were. Columns of a wide table hold this `share` of its variance."""
     if isinstance(sums, kendall.Signs):
-        return kendall.principal(
-            sums, k, like.estimator, like.sign is None or like.sign["name"] == "spherical"
-        )
-    if chosen_share is not None:
-        return wide.principal(sums, k, chosen_share)
+        spherical = like.sign is None or like.sign["name"] == "spherical"
+        return kendall.principal(sums, k, like.estimator, spherical)
+    if share is not None:
+        return wide.principal(sums, k, share)
     return principal(sums, k, is_standardized(like), public_scale(like, sums.columns))
 
 
@@ -151,32 +142,25 @@ def check_earlier(release: ReleaseData, role: str, options: Options) -> None:
     """Refuse, before the charge, an earlier release that cannot serve a fit with these options in this role."""
     name = "An earlier stage's release" if role == "upstream" else f"`{role}`"
     if options.private and (release.privacy is None or release.void):
-        cause = (
-            "has a void guarantee, as its pipeline learned from the rows"
-            if release.void
-            else "is not private"
-        )
+        cause = "has a void guarantee" if release.void else "is not private"
         raise OptionError(f"{name} {cause}, and its numbers would show through. Use a private release.")
     if role != "start_from" or release.privacy is None:
         return
     other_rows = (options.per_unit == "rows") != (release.privacy["per_unit"] == "rows")
+    lacks_scales = release.scale is None and options.estimator != "classical"
     differences = {
         f'`estimator="{options.estimator}"`': options.estimator not in ("kendall", release.estimator),
         "this `privacy_unit` and `per_unit`": other_rows,
-        "`standardize=True`": options.standardize and release.scale is None and release.moments is None,
+        "`standardize=True`": options.standardize and lacks_scales,
     }
     for option in filter(differences.get, differences):
-        raise OptionError(
-            f"{name} has no scales or clipping norm for {option}. Start from a release fitted so."
-        )
+        raise OptionError(f"{name} has nothing to lend to {option}. Start from a release that was fitted so.")
 
 
 def check_columns(release: ReleaseData, role: str, layout: Layout) -> None:
     """Refuse, before the charge, an earlier release of some other table. A series may gain and lose columns."""
     if role != "upstream" and not layout.unlisted and set(release.columns).isdisjoint(layout.columns):
-        raise OptionError(
-            f"The table has none of the columns of `{role}`. Check that it is the right release."
-        )
+        raise OptionError(f"The table has none of the columns of `{role}`. Is it the right release?")
 
 
 def start_of(release: ReleaseData) -> Start:
@@ -231,7 +215,7 @@ def with_k(release: R, k: int | float) -> R:
         histogram=release.histogram if k >= 2 else None,
     )
     spans = {key: value for key, value in again.diagnostics.items() if key == "span_errors"}
-    return _judged_again(changed, again, spans)
+    return _judged_again(changed, again, spans if "span_errors" in release.diagnostics else {})
 
 
 def with_standardize(release: R, standardize: bool) -> R:
@@ -241,8 +225,7 @@ def with_standardize(release: R, standardize: bool) -> R:
     moments = release.to_moments()
     if moments is None or release.column_choice:
         raise OptionError(
-            'Only a release of `estimator="classical"` that keeps all its columns can be scaled afterwards. '
-            "Fit again, with or without `standardize`."
+            "Only a `classical` release of all columns can be rescaled. Fit with `standardize`."
         )
     if standardize == is_standardized(release):
         return release
