@@ -1,7 +1,7 @@
 """Ordinary PCA from one private covariance, measured in standardized coordinates whatever the user asked for.
 
 The sample gives a frame: a center, divisors and a clipping norm. One pass over the table then sums the outer
-products of (clipped row, flags for missing cells, a constant). Raw and standardized PCA both follow from that.
+products of (clipped row, flags for its missing cells, a constant). Raw and standardized PCA both follow from that.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dppca_spark.core.batch import Ellipsoid
-from dppca_spark.core.queries import Histogram, Norms, OuterSum
+from dppca_spark.core.queries import Count, Histogram, Norms, OuterSum, Query
 from dppca_spark.core.table import Noisy, PrivateTable
 from dppca_spark.core.terms import ClippedRow, Strays
 from dppca_spark.errors import Finding
@@ -22,68 +22,183 @@ from dppca_spark.methods import frame as frames
 from dppca_spark.methods import margins, schedule
 from dppca_spark.methods.directions import principal
 from dppca_spark.methods.estimate import Estimate, Start
-from dppca_spark.methods.frame import Frame, Sampled, Survey, blend
+from dppca_spark.methods.frame import TINY, Frame, Sampled, blend, by_name
 from dppca_spark.methods.moments import Moments
+from dppca_spark.options import Options
 
-T = dict(
-    const=0.3,
-    clip=18,
-    floor=36,
-    most=1 / 3,
-    top=2,
-    shrink=0.04,
-    restore=1.0,
-    q=0.5,
-    tail=1.0,
-    cl=1.0,
-    pb=8,
-    pc=0.8,
-    pr=6,
-    pu=0.1,
-    pl=0.2,
-    un=0.5,
-)
-
+T = dict(clip=22, wc=100, wm=0.5, q=0.5, pb=8, pc=0.8, pr=6, pu=0.1, pl=0.2, un=0.1, mi=0.02)
+_CONSTANT = 0.2
+"""As a share of a row's length. It adds 4% to the matrix's noise, and gives means that are about as exact."""
+_SHRINKING, _FAR_CELL = 0.025, 4
+"""A long-tailed column is shrunk until its far cells are 4 beyond a usual row's length, or its variance's noise 15%."""
 _MOST_FLAGS = 256
-_LENGTHS = 2 ** (np.arange(-4, 17) / 4)
-"""The edges of the histogram of the rows' lengths, in typical lengths."""
+_LENGTHS = 2 ** (np.array([-2, -1, 0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20]) / 4)
+"""The bins of the rows' lengths end at these multiples of the usual length."""
 _NORMS = np.arange(-6, 45) / 2
-"""The edges of the histogram of people's norms: log2 of how many typical rows would give that norm."""
+"""The edges for people's norms: log2 of how many usual rows would give that norm."""
 _STRAYS = np.array([1.5, 3, 6, 12, 48, 2**10])
-"""The edges of the histogram of far cells, in clipping norms."""
+_STRAY_SIZES = np.sqrt(_STRAYS * np.r_[_STRAYS[1:], _STRAYS[-1]])
+"""The edges for far cells, and a size to stand for each bin, in clipping norms."""
 _SURE = 4.5
+"""Noise passes so many of its deviations once in 300,000."""
+_DRIFT = 0.5
+"""A start is stale once a mean has moved by so many deviations, or far cells add this share to a variance."""
+_FEW_PRESENT = 0.1
 
 
 class Weighting(NamedTuple):
     """A person whose outer products sum to S counts with the weight min(1, bound / |S|)."""
 
     bound: float
-    people: float
-    """How many people of equal weight would be as steady (Kish's effective sample size)."""
+    steady: float
+    """The share of the people that would be as steady with equal weights (Kish's effective sample size)."""
+    capped: float
+    """The share of the rows' weight that is lost."""
     clipped: float
-    """How many people have a weight below 1."""
-    lost: float
-    """The share of the rows' weight that they lose."""
+    """The share of the people whose weight is below 1."""
+
+
+def steps(options: Options, rows: float, width: int, mu: float, started: bool) -> dict[str, float]:
+    """The usual shares of the steps between the count and the matrix."""
+    weight, signal = schedule.survey_weight(options, rows, width, mu), rows * mu
+    shares = {name: weight * one for name, one in schedule.survey_shares(rows, width, mu).items()}
+    last = "person bound" if options.per_unit == "rows" else "radius"
+    shares = {} if started else shares | {last: schedule.share_of(last, 1, signal)}
+    if started or rows > 2 * schedule.sample_size(width, mu):
+        shares["strays"] = schedule.share_of("strays", 1, signal)
+    return shares | ({"margins": margins.SHARE} if width < schedule.WIDE else {})
+
+
+def read_first(table: PrivateTable, options: Options, start: Start | None) -> None:
+    """The first reading, which draws no noise. With a start it is the only one, unless the rows no longer fit."""
+    people = schedule.sample_size(len(table.columns), table.mu)
+    if start and start.moments and not table.unlisted:
+        table.prefetch(_queries(_lent(start.moments, table)), sample=people)
+    else:
+        table.read_sample(people)
+
+
+def estimate(table: PrivateTable, options: Options, start: Start | None, keep: float) -> Estimate:
+    """Spend all but the share `keep`. A start lends its frame, which is found anew if the rows do not fit it."""
+    width, before = len(table.columns), start and start.moments and start.moments.taken(table.columns)
+    standardize = options.standardize or bool(start and start.standardize)
+    scale, stale, refit = frames.public_scale(options, table.columns, start), np.zeros(width, bool), True
+    if start and start.moments and before:
+        frame = _lent(start.moments, table)
+        strays = _count_strays(table, frame)
+        burst = _stray_variances(strays, frame) > _DRIFT * (frame.scale / frame.divisors) ** 2
+        stale = burst & (before.present > 0)
+        changed = burst.any() or strays[:, 0].any() or not set(table.columns) <= set(start.columns)
+        refit = changed and table.n > schedule.least_rows(width, table.mu, table.replaces)
+    if refit:
+        sample = Sampled(table, schedule.survey_weight(options, table.n, width, table.mu))
+        frame = _found(sample, None if standardize else np.nan_to_num(scale, nan=1.0), keep)
+        table.prefetch(_queries(frame))
+        strays = _count_strays(table, frame) if sample.rate < 1 else np.zeros((width, 1 + 2 * len(_STRAYS)))
+    rows = table.n
+    if table.cells.skips and not table.by_person:
+        rows = min(
+            table.measure("usable rows", Count(), schedule.within(table, schedule.COUNT)).values[0], rows
+        )
+    described = _margins(table, options, frame, start) if width < schedule.WIDE else None
+    sums = table.measure("directions", _queries(frame)[0], table.left - min(keep, table.left / 2))
+    moments = _moments(table, frame, sums, rows, strays)
+    moments = moments.without_constants() if refit else moments
+
+    center, shown, findings = moments.means, scale, _about_columns(moments)
+    if start and before and (stale := stale | _moved(before, moments)).any():
+        advice = "Fit once without `start_from`, and start from that release."
+        findings += _about(
+            "stale_start", "The rows have drifted from `start_from` in", moments, stale, advice
+        )
+    elif start and before:  # Two nights' scores can be compared if they have one center and scale.
+        places, known = by_name(start.columns, table.columns), before.deviations > 0
+        center = center if start.center is None else np.where(known, start.center[places], center)
+        shown = (
+            scale if start.scale is None else np.where(known & np.isnan(scale), start.scale[places], scale)
+        )
+    found = principal(moments, options.k, standardize, shown)
+    diagnostics = found.diagnostics | {
+        "standardize": standardize,
+        "public_scale": [None if math.isnan(one) else one for one in scale.tolist()],
+        "clipped_units" if table.by_person else "clipped_rows": round(frame.clipped * table.n),
+        "usable_rows": max(round(rows), 0) if table.cells.skips and not table.by_person else None,
+    }
+    findings += found.findings
+    return replace(found, center=center, margins=described, diagnostics=diagnostics, findings=findings)
+
+
+# The frame.
+
+
+def _found(sample: Sampled, raw_units: np.ndarray | None, keep: float) -> Frame:
+    """A frame from the sample. `raw_units` are the divisors of a PCA that is not standardized."""
+    table, width, rows = sample.table, sample.width, sample.people / sample.rate
+    found, share = frames.survey(sample), max(table.left - keep - margins.SHARE, table.left / 4)
+    sigma = table.sigma(OuterSum, share)
+    # A sample can miss rare cells. They get as much room as adds no more noise than the luck of the rows.
+    roomy = math.sqrt(math.sqrt(rows) / sigma) if sample.rate < 1 else 0.0
+    # A rare or long-tailed column is shrunk rather than clipped: noise can be stated, and bias hardly.
+    most = max(1, math.sqrt(_SHRINKING * rows * table.mu / width))
+    divisors = np.clip(
+        found.limits / max(math.sqrt(width) + _FAR_CELL, roomy), found.scale, most * found.scale
+    )
+    if width >= schedule.WIDE and raw_units is not None:
+        divisors = np.maximum(
+            divisors, raw_units * np.quantile(found.scale / raw_units * found.varies, T["q"])
+        )
+    missing, scale = 1 - found.present, found.scale * found.varies
+    missing[np.argsort(-missing)[_MOST_FLAGS:]] = 0.0
+    usual = max(float(np.linalg.norm(scale / divisors)), 0.1)
+    frame = Frame(
+        found.center, scale, divisors, missing, found.unseen, _LENGTHS[-1] * usual, found.present_noise
+    )
+    if table.by_person:
+        frame = _for_people(frame, usual)
+        weighting = person_bound(table, _row(frame), width, share, (usual / frame.radius) ** 2)
+        return replace(frame, **weighting._asdict())
+
+    edges = _LENGTHS[:-1] * usual
+    norms = Norms(_row(frame), 2 * np.log2(edges / frame.radius))
+    counts, noise = sample.measure("radius", Histogram(norms, "sample"), 1)
+    counts *= frames.standing_out(counts[None], noise, _SURE, beside=1.5)[0]
+    # Clipping one more row saves as much noise as it adds bias, at some multiple of the noise's largest eigenvalue.
+    # In a wide table the rows differ little in length, so clipping mostly rescales the matrix, which is undone.
+    multiple, largest = (T["clip"], 1 / 3) if width < schedule.WIDE else (T["wc"], T["wm"])
+    wanted = min(multiple * math.sqrt(2 * width) * sigma, largest * rows)
+    radius = max(_exceeded_by(wanted * sample.rate, edges, counts), roomy)
+    lows, highs = np.r_[0, edges] ** 2, (_LENGTHS * usual) ** 2
+    beyond = np.clip((highs - radius**2) / (highs - lows), 0, 1)
+    lost = counts @ (beyond * (np.sqrt(np.maximum(lows, radius**2) * highs) - radius**2)) / sample.people
+    return replace(
+        frame, radius=radius, constant=_CONSTANT, lost=lost, clipped=counts @ beyond / sample.people
+    )
+
+
+def _for_people(frame: Frame, usual: float) -> Frame:
+    """A person's sum is capped, so a row is clipped only so far that it does not use up the whole bound."""
+    radius = T["pr"] * (usual + 1)
+    return replace(frame, radius=radius, constant=T["pc"] * math.sqrt(usual) / radius, missing_noise=0.1)
 
 
 def person_bound(
     table: PrivateTable, function: Any, width: int, share: float, typical: float = 1.0
 ) -> Weighting:
-    """The bound for an `OuterSum` of `function` that will get `share`. `typical` is one row's usual squared length.
+    """The bound for an `OuterSum` of `function` that will get `share`. `typical` is one row's squared length.
 
     A lower bound gives less noise, and scales more people down.
     """
-    sample = Sampled(table, counted=True)
-    edges = _NORMS + math.log2(typical)
+    sample, edges = Sampled(table, counted=True), _NORMS + math.log2(typical)
     counts, sigma = sample.measure("person bound", Histogram(Norms(function, edges), "sample"), 1)
-    wanted = min(T["pb"] * math.sqrt(2 * width) * table.sigma(OuterSum, share), table.n / 2) * sample.rate
-    counts = counts * frames.standing_out(counts[None], sigma, 3.5)[0]
-    norms = 2 ** np.r_[edges[0] - 0.25, edges + 0.25]
-    bound = _exceeded_by(wanted, 2**edges, counts)
+    clipped = min(T["pb"] * math.sqrt(2 * width) * table.sigma(OuterSum, share) / table.n, 0.5)
+    counts = counts * frames.standing_out(counts[None], sigma, _SURE, beside=1.0)[0] + 1e-12 / 4 ** _NORMS[-1]
+    bound, norms = (
+        _exceeded_by(clipped * sample.people, 2**edges, counts),
+        2 ** np.r_[edges - 0.25, edges[-1]],
+    )
     weights = np.minimum(norms, bound)
-    people = (counts @ weights) ** 2 / (counts @ weights**2) / sample.rate if counts.any() else table.n / 2
-    lost = 1 - counts @ weights / (counts @ norms) if counts.any() else 0.5
-    return Weighting(bound, float(np.clip(people, 1, table.n)), wanted / sample.rate, float(lost))
+    steady = (counts @ weights) ** 2 / (counts @ weights**2) / counts.sum()
+    return Weighting(bound, steady, 1 - counts @ weights / (counts @ norms), clipped)
 
 
 def _exceeded_by(wanted: float, edges: np.ndarray, counts: np.ndarray) -> float:
@@ -92,324 +207,168 @@ def _exceeded_by(wanted: float, edges: np.ndarray, counts: np.ndarray) -> float:
     return float(np.exp(np.interp(-wanted, -above, np.log(edges))))
 
 
-def read_first(table: PrivateTable, options: Any, start: Start | None) -> None:
-    """The first reading, which draws no noise. With a start it is the only one, unless the rows no longer fit."""
-    people = schedule.sample_size(len(table.columns), table.mu)
-    if start and start.moments and not table.unlisted:
-        frame = _lent(start.moments, table)
-        table.prefetch([_matrix(frame), _strays(frame)], sample=people)
-    else:
-        table.read_sample(people)
-
-
-def estimate(table: PrivateTable, options: Any, start: Start | None, keep: float) -> Estimate:
-    """Spend all but the share `keep`. A start lends its frame, which is found anew if the rows no longer fit it."""
-    earlier, strays, findings = start.moments if start else None, None, []
-    standardize = options.standardize or bool(start and start.standardize)
-    scale = frames.public_scale(options, table.columns)
-    if earlier:
-        frame, doubts = _lent(earlier, table), _Doubts.lent(earlier.taken(table.columns), table.n)
-        strays = _count_strays(table, frame)
-        known = earlier.taken(table.columns).present > 0
-        stale = (
-            known
-            & strays.values[:, 1:].any(axis=1)
-            & (_stray_squares(strays) > 0.3 * _squares(frame, table.n))
-        )
-        misfit = stale | strays.values[:, 0].any() | (frames.by_name(earlier.columns, table.columns) < 0)
-        misfit |= ~known & (strays.values[:, 1:].any(axis=1))
-    if not earlier or (misfit.any() and table.n > schedule.least_rows(len(scale), table.mu, table.replaces)):
-        frame, doubts, sampled = _found(table, options, standardize, scale, keep)
-        strays = None
-        if sampled:
-            table.prefetch([_matrix(frame), _strays(frame)])
-            strays = _count_strays(table, frame)
-    found_margins = None
-    if len(scale) < schedule.WIDE:
-        rows_each = doubts.rows_each
-        found_margins = margins.measure(
-            table,
-            frame.center,
-            np.where(frame.scale > 0, frame.scale, frame.divisors),
-            schedule.within(table, margins.SHARE),
-            rows_each,
-            options.categories or (),
-            start.margins if start else None,
-        )
-    sums = table.measure("matrix", _matrix(frame), table.left - min(keep, table.left / 2))
-    moments = _moments(table, frame, sums, doubts, strays, fresh=not earlier)
-    diagnostics = {
-        "standardize": standardize,
-        "public_scale": [None if math.isnan(one) else one for one in scale],
-    }
-    diagnostics["clipped_units" if table.by_person else "clipped_rows"] = round(doubts.clipped)
-    if table.cells.skips and not table.by_person:
-        diagnostics["usable_rows"] = round(moments.count)
-        if table.n - moments.count > max(0.1 * table.n, 4 * sums.sigma / frame.constant**2):
-            text = (
-                f"About {1 - moments.count / table.n:.0%} of the rows were skipped for an invalid cell. Leave out the "
-                'emptiest columns, or pass `on_invalid="fill"`.'
-            )
-            findings.append(Finding("skipped_rows", text))
-    center = moments.means
-    if start and earlier:
-        before = earlier.taken(table.columns)
-        moved = np.abs(moments.means - before.means) - 3.5 * np.hypot(
-            moments.mean_noise * moments.unit, before.mean_noise * before.unit
-        )
-        stale |= (
-            known
-            & (moments.present > 0)
-            & (moved > 0.5 * before.deviations + frames.ROUNDING * np.abs(center))
-        )
-        if stale.any():
-            advice = "Fit once without `start_from`, and start from that release."
-            findings.append(
-                _about("stale_start", "The rows have drifted from `start_from` in", table, stale, advice)
-            )
-        else:
-            places = frames.by_name(start.columns, table.columns)
-            if start.center is not None:
-                center = np.where(known, start.center[places], center)
-            if start.scale is not None:
-                scale = np.where(np.isnan(scale) & known, start.scale[places], scale)
-    few = moments.present * moments.count < schedule.least_rows(1, table.mu, table.replaces)
-    if (empty := (moments.present < 0.05) | (few & (moments.present < 0.3))).any():
-        advice = "Leave them out with `exclude`."
-        findings.append(_about("mostly_missing", "Too few cells are there to measure", table, empty, advice))
-    if (cut := moments.clipped > 2 * moments.spreads**2).any() and (cut := cut & (moments.spreads > 0)).any():
-        advice = "Look for codes that belong in `missing_values`, or take logarithms."
-        findings.append(
-            _about("rare_variance", "A few far cells hold much of the variance of", table, cut, advice)
-        )
-    found = principal(moments, options.k, standardize, scale)
-    return replace(
-        found,
-        center=center,
-        margins=found_margins,
-        diagnostics=found.diagnostics | diagnostics,
-        findings=(*findings, *found.findings),
-    )
-
-
-def _about(code: str, cause: str, table: PrivateTable, marked: np.ndarray, advice: str) -> Finding:
-    names = tuple(compress(table.columns, marked))
-    listed = ", ".join(f'"{name}"' for name in names[:10]) + ", ..." * (len(names) > 10)
-    return Finding(code, f"{cause} {listed}. {advice}", names)
-
-
-class _Doubts(NamedTuple):
-    """What the steps before the matrix tell of its errors."""
-
-    clipped: float
-    lost: float
-    """The squared length that clipping takes from the average row."""
-    tails: np.ndarray
-    missing_noise: float
-    people: float
-    lost_weight: float = 0.0
-    rows_each: float = 1.0
-
-    @classmethod
-    def lent(cls, earlier: Moments, people: float) -> _Doubts:
-        return cls(0.0, 0.0, 0 * earlier.means, 0.03, people, 0.0, max(earlier.count / earlier.people, 1))
-
-
-def _found(
-    table: PrivateTable, options: Any, standardize: bool, scale: np.ndarray, keep: float
-) -> tuple[Frame, _Doubts, bool]:
-    """A frame from the sample."""
-    sample = Sampled(table, schedule.survey_weight(options, table.n, len(scale), table.mu))
-    found, width = frames.refined(sample, frames.spread(sample, *frames.locate(sample))), sample.width
-    share = max(table.left - keep - 0.08, table.left / 4)
-    sigma, rows = table.sigma(OuterSum, share), sample.people / sample.rate
-    # Where the sample may have missed rare cells, leave as much room as costs less noise than the luck of the rows.
-    roomy = math.sqrt(math.sqrt(rows) / sigma) * (sample.rate < 1)
-    # A rare or long-tailed column is shrunk rather than clipped, as far as the noise allows.
-    most = max(1, math.sqrt(T["shrink"] * rows * table.mu / width))
-    divisors = np.clip(
-        found.limits / max(math.sqrt(width) + T["top"], roomy), found.scale, most * found.scale
-    )
-    if width >= schedule.WIDE and not standardize and found.varies.any():
-        units = np.where(scale > 0, scale, 1.0)
-        divisors = np.maximum(divisors, units * np.quantile((found.scale / units)[found.varies], T["q"]))
-    missing = 1 - found.present
-    missing[np.argsort(-missing)[_MOST_FLAGS:]] = 0.0
-    typical = max(math.sqrt(((found.scale / divisors) ** 2 * found.varies).sum()), 0.1)
-    frame = Frame(
-        found.center, found.scale * found.varies, divisors, missing, _LENGTHS[-1] * typical, 0.0, 1.0
-    )
-    tails = (found.limits / found.scale) ** 2 * found.varies
-    if table.by_person:
-        radius = T["pr"] * (typical + 1)
-        frame = replace(frame, radius=radius, constant=T["pc"] * math.sqrt(typical) / radius)
-        weighting = person_bound(table, _matrix(frame).function, width, share, (typical / radius) ** 2)
-        rows_each = max(weighting.bound * radius**2 / typical, 1.0)
-        doubts = _Doubts(
-            weighting.clipped,
-            0.0,
-            tails,
-            found.present_noise + 0.1,
-            weighting.people,
-            weighting.lost,
-            rows_each,
-        )
-        return replace(frame, bound=weighting.bound), doubts, sample.rate < 1
-    norms = Norms(_matrix(frame).function, 2 * np.log2(_LENGTHS / _LENGTHS[-1])[:-1])
-    counts, noise = sample.measure("radius", Histogram(norms, "sample"), 1)
-    counts = counts * frames.standing_out(counts[None], noise, 3)[0]
-    wanted = min(max(T["clip"] * math.sqrt(2 * width) * sigma, T["floor"] * noise), T["most"] * rows)
-    if width >= schedule.WIDE:
-        wanted = min(T.get("wc", 100) * math.sqrt(2 * width) * sigma, T.get("wm", 0.5) * rows)
-    radius = max(_exceeded_by(wanted * sample.rate, _LENGTHS[:-1] * typical, counts), roomy)
-    beyond = np.maximum((_LENGTHS * typical) ** 2 / 2**0.25 - radius**2, 0)
-    doubts = _Doubts(
-        counts @ (beyond > 0) / sample.rate, counts @ beyond / sample.people, tails, found.present_noise, rows
-    )
-    return (
-        replace(frame, radius=radius, constant=T["const"] if width < schedule.WIDE else 0.15),
-        doubts,
-        sample.rate < 1,
-    )
-
-
 def _lent(earlier: Moments, table: PrivateTable) -> Frame:
     """An earlier release's frame, for this table's columns. A merged or older release has only its moments."""
-    moments, frame = earlier.taken(table.columns), earlier.frame
-    scale, typical = moments.deviations, math.sqrt(len(table.columns))
-    radius, divisors = typical + 3, np.minimum(scale, frames.HUGE)
-    constant, bound = T["const"], 1.0
-    if frame and (frame.bound != 1) == table.by_person:
-        radius, constant, bound = frame.radius, frame.constant, frame.bound
-        divisors = np.append(frame.divisors, 0.0)[frames.by_name(earlier.columns, table.columns)]
+    moments, usual = earlier.taken(table.columns), math.sqrt(len(table.columns))
+    scale, missing = (
+        np.minimum(moments.deviations, frames.HUGE),
+        (1 - moments.present) * (moments.present > 0),
+    )
+    frame = Frame(moments.means, scale, scale, missing, 0 * scale, usual + 3, 0.03, _CONSTANT)
+    if earlier.frame and (earlier.frame.bound != 1) == table.by_person:
+        places = by_name(earlier.columns, table.columns)
+        divisors, unseen = earlier.frame.divisors[places], earlier.frame.unseen[places] * (scale > 0)
+        arrays = {
+            "center": frame.center,
+            "scale": scale,
+            "missing": missing,
+            "divisors": divisors,
+            "unseen": unseen,
+        }
+        frame = replace(earlier.frame, **arrays, missing_noise=frame.missing_noise)
     elif table.by_person:
-        radius = T["pr"] * (typical + 1)
-        constant, bound = (
-            T["pc"] * math.sqrt(typical) / radius,
-            2 * moments.count / moments.people * typical / radius**2,
-        )
+        frame = _for_people(frame, usual)
+        frame = replace(frame, bound=2 * moments.count / moments.people * usual / frame.radius**2)
     # A column that was constant gets room to become a 0/1 flag.
-    room = frames.flag_size(moments.means) / (typical / 2 + 1)
-    missing = (1 - moments.present) * (moments.present > 0)
-    return Frame(moments.means, scale, np.where(scale > 0, divisors, room), missing, radius, constant, bound)
+    room = frames.flag_size(moments.means) / (usual / 2 + 1)
+    return replace(frame, divisors=np.where(scale > 0, frame.divisors, room))
 
 
-def _around(frame: Frame) -> Ellipsoid:
-    return Ellipsoid(frame.center, frame.divisors * frame.radius)
+# The pass over the table.
 
 
-def _matrix(frame: Frame) -> OuterSum:
-    flagged = np.flatnonzero(frame.missing)
-    row = ClippedRow(_around(frame), flagged, frame.missing[flagged], 1 / frame.radius, frame.constant)
-    return OuterSum(row, "table", frame.bound)
+def _row(frame: Frame) -> ClippedRow:
+    around, flagged = Ellipsoid(frame.center, frame.divisors * frame.radius), np.flatnonzero(frame.missing)
+    return ClippedRow(around, flagged, frame.missing[flagged], 1 / frame.radius, frame.constant)
 
 
-def _strays(frame: Frame) -> Histogram:
-    return Histogram(Strays(_around(frame), frame.missing == 0, _STRAYS))
+def _queries(frame: Frame) -> list[Query]:
+    """The matrix, the rows that do not fit the frame, and the rows that are not skipped."""
+    strays = Strays(_row(frame).around, frame.missing == 0, _STRAYS)
+    return [OuterSum(_row(frame), "table", frame.bound), Histogram(strays), Count()]
 
 
-def _count_strays(table: PrivateTable, frame: Frame) -> Noisy:
+def _count_strays(table: PrivateTable, frame: Frame) -> np.ndarray:
+    """For each column, the shares of the rows in the bins of `Strays`, where they stand out from the noise."""
     share = schedule.within(table, schedule.share_of("strays", 1, table.n * table.mu))
-    counts, sigma = table.measure("strays", _strays(frame), share)
-    return Noisy((counts * (counts > _SURE * sigma)).reshape(len(frame.center), -1), sigma)
+    counts, sigma = table.measure("strays", _queries(frame)[1], share)
+    return (counts * (counts > _SURE * sigma) / table.n).reshape(len(frame.center), -1)
 
 
-_MIDDLES = np.sqrt(_STRAYS * np.r_[_STRAYS[1:], _STRAYS[-1]])
+def _stray_variances(strays: np.ndarray, frame: Frame) -> np.ndarray:
+    """What clipping the far cells took from each column, in squared divisors."""
+    return strays[:, 1:] @ np.tile(_STRAY_SIZES**2 - 1, 2) * frame.radius**2
 
 
-def _stray_squares(strays: Noisy) -> np.ndarray:
-    return strays.values[:, 1:] @ np.tile(_MIDDLES**2 - 1, 2)
-
-
-def _squares(frame: Frame, rows: float) -> np.ndarray:
-    return rows * (frame.scale / frame.divisors / frame.radius) ** 2
-
-
-def _moments(
-    table: PrivateTable, frame: Frame, sums: Noisy, doubts: _Doubts, strays: Noisy | None, fresh: bool
-) -> Moments:
-    """The moments, in units of the divisors. Each entry is divided by the rows that have both of its cells."""
-    width, flagged = len(frame.center), np.flatnonzero(frame.missing)
-    to_rows, length = frame.bound / frame.constant**2, frame.radius / math.sqrt(1 - frame.constant**2)
-    count, count_noise = sums.values[-1, -1] * to_rows, sums.sigma * to_rows
-    if not table.by_person:
-        doubt = (table.receipt()["n_sigma"] or 0.0) if not table.cells.skips else count_noise * 0.3
-        count = float(blend(table.n, doubt, count, count_noise))
-    count = max(count, 2 * count_noise if table.by_person or table.cells.skips else 2.0)
-    factor = frame.bound * length**2 / count
-    sigma, mean_noise = sums.sigma * factor, sums.sigma * factor / (length * frame.constant * math.sqrt(2))
-    matrix, mean = sums.values[:-1, :-1], sums.values[-1, :-1] * factor / (length * frame.constant)
-    matrix *= factor
-
-    missing = frame.missing.copy()
-    if strays:
-        missing += strays.values[:, 0] / table.n
-    missing[flagged] += blend(0.0, doubts.missing_noise, mean[width:], mean_noise)
-    present = np.clip(1 - missing, 0, 1)
-    present *= present > (missing > 0) * min(3 * min(doubts.missing_noise, mean_noise), 0.3)
-    filled = np.where(present > 0, present, np.inf)
-    shift = mean[:width] / filled
-    both, offsets = np.outer(present, present), np.zeros((width, width)) if len(flagged) else np.zeros((1, 1))
-    uneven = np.zeros(width)
-    if len(flagged):
-        flags = matrix[width:, width:] - np.outer(mean[width:], mean[width:])
-        gaps, block = missing[flagged].clip(0, 1), np.ix_(flagged, flagged)
-        most = np.minimum.outer(gaps, gaps) - np.outer(gaps, gaps)
-        both[block] += blend(most / 3, most / 2, flags, sigma / math.sqrt(2)).clip(
-            -np.outer(gaps, gaps), most
-        )
-        # The cells of one column, summed over the rows that lack another.
-        lacking = matrix[:width, width:] - np.outer(mean[:width], mean[width:])
-        lacking[flagged, np.arange(len(flagged))] = 0
-        offsets[:, flagged] = -blend(0.0, 0.15 * np.sqrt(gaps * (1 - gaps)), lacking, sigma / math.sqrt(2))
-    np.fill_diagonal(both, present)
-    both = np.maximum(both, 0.2 * np.outer(present, present))
-    both[both == 0] = np.inf
-    offsets = shift[:, None] + offsets / both
-    matrix = matrix[:width, :width] / both - offsets * offsets.T
-    rough = (frame.scale / frame.divisors) ** 2
-    if len(flagged):
-        apart = np.abs(offsets - shift[:, None]) / np.sqrt(np.maximum(rough, sigma))[:, None]
-        uneven = T["un"] * apart.max(axis=0) * 0.3 + 0.03 * missing.clip(0, 1)
-
-    # What clipping took is given back to the columns, more of it to those with long tails.
-    variances = np.maximum(np.diag(matrix), rough / 4)
-    reach = np.minimum(doubts.tails * rough / frame.radius**2, 1)
-    takers = variances * (T.get("base", 0.3) + reach) * (rough > 0)
-    lost = doubts.lost * takers / max(takers @ present, 1e-300)
-    gains = np.sqrt(1 + T["restore"] * lost / np.maximum(variances, 1e-300))
-    far = np.zeros(width)
-    if strays:
-        far = _stray_squares(strays) * frame.radius**2 / table.n / filled
-        shift += strays.values[:, 1:] @ np.r_[1 - _MIDDLES, _MIDDLES - 1] * frame.radius / table.n / filled
-    matrix *= np.outer(gains, gains)
-    matrix[np.diag_indices(width)] += far
-    unseen = T["tail"] * 10 / table.mu * doubts.tails * rough / table.n * np.minimum(doubts.tails / 100, 1)
-    clipped = (
-        T["cl"] * lost
-        + 4 * far
-        + unseen
-        + T["pl"] * (doubts.lost_weight + doubts.clipped / table.n * table.by_person) * variances
+def _margins(table: PrivateTable, options: Options, frame: Frame, start: Start | None) -> margins.Margins:
+    scale, share = (
+        np.where(frame.scale > 0, frame.scale, frame.divisors),
+        schedule.within(table, margins.SHARE),
     )
-    uneven = np.hypot(uneven, T["pu"] * doubts.lost_weight)
-    noise = np.sqrt(sigma / filled) * gains
-    if fresh:
-        constant = (
-            (rough == 0) & (np.abs(shift) < _SURE * mean_noise / filled) & (np.diag(matrix) < 4 * noise**2)
-        )
-        shift[constant] = matrix[constant] = matrix[:, constant] = 0.0
+    rows_each = max(frame.bound * frame.radius**2 / math.sqrt(len(scale)), 1.0) if table.by_person else 1.0
+    earlier = start.margins if start else None
+    return margins.measure(table, frame.center, scale, share, rows_each, options.categories or (), earlier)
+
+
+# From the noisy sums to moments.
+
+
+def _moments(table: PrivateTable, frame: Frame, sums: Noisy, rows: float, strays: np.ndarray) -> Moments:
+    """The moments, in units of the divisors, with what clipping took given back as far as it is known."""
+    if table.by_person:  # Only the constant's square tells the rows' total weight.
+        rows = max(sums.values[-1, -1], 2 * sums.sigma) * frame.bound / frame.constant**2
+    rows, length = max(rows, 2.0), frame.radius / math.sqrt(1 - frame.constant**2)
+    to_squares, to_means = frame.bound * length**2 / rows, frame.bound * length / frame.constant / rows
+    matrix = Noisy(sums.values[:-1, :-1] * to_squares, sums.sigma * to_squares)
+    mean = Noisy(sums.values[-1, :-1] * to_means, sums.sigma * to_means / math.sqrt(2))
+    covariance, shift, present, uneven = _by_pairs(frame, matrix, mean, frame.missing + strays[:, 0])
+
+    rough, filled = (frame.scale / frame.divisors) ** 2, np.where(present > 0, present, np.inf)
+    variances = np.maximum(np.diag(covariance), rough / 4 + TINY)
+    lost, far = frame.lost / max(variances @ (rough > 0), TINY), _stray_variances(strays, frame) / filled
+    covariance *= 1 + min(lost, 1)
+    covariance[np.diag_indices(len(far))] += far
+    shift += strays[:, 1:] @ np.r_[1 - _STRAY_SIZES, _STRAY_SIZES - 1] * frame.radius / filled
+    capped = frame.capped + frame.clipped if table.by_person else 0.0
     return Moments(
-        tuple(table.columns),
-        count,
-        min(doubts.people, count),
-        frame.center + shift * frame.divisors,
-        frame.divisors,
-        matrix,
-        present,
-        noise,
-        mean_noise / filled,
-        rough,
-        clipped,
-        uneven,
-        frame,
+        columns=tuple(table.columns),
+        count=rows,
+        people=max(min(frame.steady * table.n, rows), 1.0),
+        means=frame.center + shift * frame.divisors,
+        unit=frame.divisors,
+        matrix=covariance,
+        present=present,
+        noise=np.sqrt(matrix.sigma * (1 + min(lost, 1)) / filled),
+        mean_noise=mean.sigma / filled,
+        rough=rough,
+        clipped=(frame.unseen + T["pl"] * capped) * rough + 2 * far,
+        uneven=np.sqrt(uneven**2 + (T.get("ul", 0.1) * lost) ** 2 + (T["pu"] * capped) ** 2),
+        frame=frame,
     )
+
+
+def _by_pairs(frame: Frame, matrix: Noisy, mean: Noisy, missing: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Each covariance from the rows that have both of its cells, as pandas takes it.
+
+    A missing cell was 0, so the sums are right already. The flags' products with each other tell how many rows
+    have both cells, and their products with the cells tell those rows' means. Also returns the columns' means,
+    their shares of cells that are present, and how unlike the others the rows are that have them.
+    """
+    width, flagged, noise = len(missing), np.flatnonzero(frame.missing), matrix.sigma / math.sqrt(2)
+    missing[flagged] += blend(0.0, frame.missing_noise, mean.values[width:], mean.sigma)
+    present = np.clip(1 - missing, 0, 1)
+    present[(missing > 0) & (present < min(3 * frame.missing_noise, 3 * mean.sigma, 0.3))] = 0.0
+    filled = np.where(present > 0, present, np.inf)
+    shift, gaps = mean.values[:width] / filled, 1 - present[flagged]
+    covariance = matrix.values[:width, :width] / np.outer(filled, filled) - np.outer(shift, shift)
+    variances = np.diag(matrix.values)[:width] / filled - shift**2
+
+    # Where a column has flags, `together` is how many more rows have both cells than chance would give.
+    flags = matrix.values[:, width:] - np.outer(mean.values, mean.values[width:])
+    most, together = np.minimum.outer(gaps, gaps) - np.outer(gaps, gaps), np.zeros((width, len(gaps)))
+    together[flagged] = blend(most / 3, most / 2, flags[width:], noise).clip(-np.outer(gaps, gaps), most)
+    both = np.maximum(1 + together / np.outer(filled, filled[flagged]), 0.2)
+    apart = -blend(0.0, 0.15 * np.sqrt(gaps * (1 - gaps)), flags[:width], noise)
+    apart /= np.outer(filled, filled[flagged]) * both
+    apart[flagged, np.arange(len(gaps))] = 0.0
+    # Rows whose mean lies apart also vary less than all rows do, by the variance between them and the others.
+    sizes = np.maximum(variances, np.maximum(matrix.sigma, (frame.scale / frame.divisors) ** 2 / 2))
+    between = np.minimum(apart**2 / sizes[:, None] * (1 - gaps) / np.maximum(gaps, 0.02), 0.8)
+    products = (covariance[:, flagged] + np.outer(shift, shift[flagged])) / both
+    across = np.zeros_like(apart)
+    across[flagged] = apart[flagged].T
+    pairs = (products - (shift[:, None] + apart) * (shift[flagged] + across)) / np.sqrt(1 - between)
+    pairs[flagged] /= np.sqrt(1 - between[flagged].T)
+    covariance[:, flagged], covariance[flagged] = pairs, pairs.T
+    np.fill_diagonal(covariance, variances)
+    uneven = T["mi"] * (1 - present)
+    uneven[flagged] += T["un"] * np.sqrt(between.mean(axis=0) * gaps)
+    return covariance, shift, present, uneven
+
+
+# Warnings.
+
+
+def _moved(before: Moments, now: Moments) -> np.ndarray:
+    noise = np.hypot(before.mean_noise * before.unit, now.mean_noise * now.unit)
+    allowed = _DRIFT * before.deviations + _SURE * noise + frames.ROUNDING * np.abs(before.means)
+    return (np.abs(now.means - before.means) > allowed) & (before.present > 0) & (now.present > 0)
+
+
+def _about_columns(moments: Moments) -> tuple[Finding, ...]:
+    empty = moments.present < _FEW_PRESENT
+    cut = (moments.clipped > T.get("rv", 1.5) * moments.spreads**2) & (moments.spreads > 0) & ~empty
+    advice = "Look for codes that belong in `missing_values`, or take logarithms."
+    return (
+        *_about(
+            "mostly_missing", "There are too few cells in", moments, empty, "Leave them out with `exclude`."
+        ),
+        *_about("rare_variance", "A few far cells may hold most of the variance of", moments, cut, advice),
+    )
+
+
+def _about(code: str, cause: str, moments: Moments, marked: np.ndarray, advice: str) -> tuple[Finding, ...]:
+    """A warning that names the marked columns, if there are any."""
+    names = tuple(compress(moments.columns, marked))
+    listed = ", ".join(f'"{name}"' for name in names[:10]) + " and others" * (len(names) > 10)
+    return (Finding(code, f"{cause} {listed}. {advice}", names),) if names else ()

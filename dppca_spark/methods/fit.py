@@ -6,35 +6,41 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from dppca_spark.core.queries import Count
 from dppca_spark.core.table import PrivateTable
-from dppca_spark.errors import NotReady
+from dppca_spark.errors import Finding, NotReady, OptionError
 from dppca_spark.methods import classical, kendall, labels, robust, schedule, scores, wide
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.options import Options
 
 _CLEAR_SIGMAS = 3.5
 """An empty table's count passes so many deviations of its noise once in 4,000."""
+_MANY_SKIPPED = 0.1
 _RECOUNT = 0.02
 """The share for a second count, where the first leaves it in doubt whether the table is ready."""
 
 
 def fit(table: PrivateTable, options: Options, start: Start | None = None) -> Estimate:
     """Spend the table's whole budget. Raises NotReady, after the count alone, if the table has too few rows."""
-    method = _method(options, table.wide)
+    width, method = len(table.columns), method_of(options, table.wide)
+    if options.k > max(width, 2) and not table.unlisted:
+        raise OptionError(f"`k` is {options.k}, but the number of columns is {width}.")
     method.read_first(table, options, start)
     _check_ready(table, options, start)
-    found_labels = labels.find(table, options) if table.unlisted else None
+    diagnostics, findings = labels.find(table, options) if table.unlisted else ({}, [])
     found = scores.add(table, options, method.estimate(table, options, start, scores.share(options)))
-    if found_labels is None:
-        return found
-    return replace(
-        found,
-        diagnostics=found.diagnostics | found_labels.diagnostics,
-        findings=(*found_labels.findings, *found.findings),
-    )
+    usable = found.diagnostics.get("usable_rows")
+    noise = table.sigma(Count, schedule.COUNT) * math.sqrt(2)
+    if usable is not None and table.n - usable > max(_MANY_SKIPPED * table.n, _CLEAR_SIGMAS * noise):
+        text = (
+            f"About {1 - usable / table.n:.0%} of the rows were skipped for an invalid cell. Leave out the "
+            'emptiest columns, or pass `on_invalid="fill"`.'
+        )
+        findings.append(Finding("skipped_rows", text))
+    return replace(found, diagnostics=found.diagnostics | diagnostics, findings=(*findings, *found.findings))
 
 
-def _method(options: Options, is_wide: bool) -> Any:
+def method_of(options: Options, is_wide: bool) -> Any:
     """The estimator's module."""
     return (
         wide

@@ -24,13 +24,14 @@ ROUNDING = 2.0**-48
 TINY, HUGE = 1e-300, 1e303
 """Scales stay within these, so that they can be divided by, and multiplied by a clipping norm."""
 
-_LOWEST, _OCTAVES, _COARSE = -16, 44, 32
+_LOWEST, _OCTAVES, _COARSE = -16, 48, 32
 """The fine bins are so many octaves, from 2^-16 units on. A coarse bin has 32, so it fits among them."""
 _SIZES = 2.0 ** (_LOWEST + np.arange(_OCTAVES))
 _BELOW, _ABOVE, _CENTER, _MISSING = range(4)
 """The bins that come before the octaves."""
 _SURE, _CLEAR, _LIKELY = 5.0, 4.2, 2.2
 """In deviations of the noise: a count that is surely real, one that stands out, and one beside such a bin."""
+G = dict(fade=1)
 _ZOOM_BINS, _MOST_ZOOMS, _CROWDED = 32, 14, 0.7
 
 
@@ -44,12 +45,21 @@ class Frame:
     divisors: np.ndarray
     missing: np.ndarray
     """Each column's share of missing cells, or 0 if none stood out."""
+    unseen: np.ndarray
+    """As in `Survey`."""
     radius: float
     """The clipping norm of (row - center) / divisors."""
-    constant: float
+    missing_noise: float
+    constant: float = 0.0
     """The coordinate that is added to each row, as a share of the whole length."""
-    bound: float
-    """For people with many rows, the norm at which their sum is capped."""
+    lost: float = 0.0
+    """The squared length that clipping takes from the average row."""
+    clipped: float = 0.0
+    """The share of the people who are clipped."""
+    bound: float = 1.0
+    steady: float = 1.0
+    capped: float = 0.0
+    """For people with many rows, as in `classical.Weighting`."""
 
 
 class Survey(NamedTuple):
@@ -62,6 +72,8 @@ class Survey(NamedTuple):
     varies: np.ndarray
     limits: np.ndarray
     """The largest distance from the center that enough cells have to be seen."""
+    unseen: np.ndarray
+    """The variance that cells beyond that may add, too few to be seen, as a share of what is seen."""
     present_noise: float
 
 
@@ -90,10 +102,9 @@ class Sampled:
         return Noisy(counts.reshape(slots, -1) * factor, sigma * factor)
 
 
-def survey(table: PrivateTable, weight: float = 1.0) -> Survey:
-    """Find the columns. It draws the table's sample, and spends about `schedule.survey_shares` times `weight`."""
-    sample = Sampled(table, weight)
-    return refined(sample, spread(sample, *locate(sample)))
+def survey(sample: Sampled, rare: float = 0.0) -> Survey:
+    """Find the columns, for about `schedule.survey_shares`. A scale ignores the share `rare` of the farthest cells."""
+    return refined(sample, spread(sample, *locate(sample), rare))
 
 
 def locate(sample: Sampled) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +113,7 @@ def locate(sample: Sampled) -> tuple[np.ndarray, np.ndarray]:
     The point is a common value where there is one. It is 0 unless the cells show a better one.
     """
     zeros = np.zeros(sample.width)
-    (counts, sigma), unit = _octaves(sample, "locate", zeros, zeros + 1, zeros, signed=True)
+    (counts, sigma), unit = _octaves(sample, "locate", zeros, zeros + 1, zeros)
     # In the order of the number line, with the cells that are 0 in the middle.
     counts = np.c_[counts[:, : -_OCTAVES - 1 : -1], counts[:, _CENTER], counts[:, -2 * _OCTAVES : -_OCTAVES]]
     tops = np.r_[_SIZES, 2 * _SIZES[-1]] / math.sqrt(2)
@@ -142,34 +153,36 @@ def _zoomed(sample: Sampled, windows: dict[Any, Any], center: np.ndarray, unit: 
     return closer
 
 
-def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray) -> Survey:
+def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray, rare: float = 0.0) -> Survey:
     """The root mean square of the distances from `center`, from their octaves.
 
     A second histogram has only the cells beyond those that stood out. A row has few of them, so each weighs more,
     and rare flags and long tails show.
     """
-    floor = ROUNDING * np.abs(center)
-    (counts, sigma), unit = _octaves(sample, "spread", center, unit, floor)
-    missing = counts[:, _MISSING] / sample.people * (counts[:, _MISSING] > 3 * sigma)
-    present = np.clip(1 - missing, min(sigma / sample.people, 0.5), 1)
-    mass = counts[:, -_OCTAVES:] * standing_out(counts[:, -_OCTAVES:], sigma, _CLEAR)
-    top = ((mass > 0) * _SIZES).max(axis=1) * unit
+    floor, people = ROUNDING * np.abs(center), sample.people
+    (counts, sigma), unit = _octaves(sample, "spread", center, unit, floor, rare)
+    missing = counts[:, _MISSING] / people * (counts[:, _MISSING] > 3 * sigma)
+    present = np.clip(1 - missing, min(sigma / people, 0.5), 1)
+    near = counts[:, -_OCTAVES:] * standing_out(counts[:, -_OCTAVES:], sigma, _CLEAR)
+    top = ((near > 0) * _SIZES).max(axis=1) * unit
+
     floor = np.maximum(math.sqrt(2) * top, floor)
-    (far, far_sigma), far_unit = _octaves(
-        sample, "far cells", center, np.where(top > 0, top, 1.0), floor, rare=True
-    )
+    (far, noise), far_unit = _octaves(sample, "far cells", center, np.where(top > 0, top, 1.0), floor)
+    far = far[:, -_OCTAVES:] * (_SIZES * far_unit[:, None] > floor[:, None])
     # A tail goes on from the top, and a rare flag is 1. Other sizes need more evidence.
-    needed = np.clip(_LIKELY + 0.6 * np.abs(np.log2(_SIZES) - (top > 0)[:, None]), None, _SURE)
-    far_sizes = _SIZES * far_unit[:, None]
-    far = far[:, -_OCTAVES:] * (far_sizes > floor[:, None])
-    far *= standing_out(far, far_sigma, needed)
-    masses, sizes = np.c_[mass, far], np.c_[_SIZES * unit[:, None], far_sizes]
-    sizes = np.where(masses > 0, np.minimum(sizes, HUGE), 0.0)
-    varies = sizes.any(axis=1)
-    limits = np.where(varies, np.maximum(sizes.max(axis=1), TINY), flag_size(center))
-    squares = np.where(varies, (masses * (sizes / limits[:, None]) ** 2).sum(axis=1), 2 * far_sigma)
-    scale = limits * np.sqrt(np.clip(squares / (sample.people * present), 1e-12, 1))
-    return Survey(center, scale, present, varies, limits * math.sqrt(2), sigma / sample.people)
+    far *= standing_out(far, noise, np.minimum(3 + 0.6 * np.abs(np.log2(_SIZES) - (top > 0)[:, None]), _SURE))
+
+    masses, sizes = np.c_[near, far], np.c_[_SIZES * unit[:, None], _SIZES * far_unit[:, None]]
+    nearer = masses.cumsum(axis=1) - masses
+    masses[(masses.sum(axis=1)[:, None] - nearer < rare * people) & (nearer > 0)] = 0.0
+    sizes, varies = np.clip(sizes, TINY, HUGE) * (masses > 0), masses.any(axis=1)
+    limits = np.where(varies, sizes.max(axis=1), flag_size(center))
+    squares = np.where(varies, (masses * (sizes / limits[:, None]) ** 2).sum(axis=1), 2 * noise)
+    scale = limits * np.sqrt(np.clip(squares / (people * present), 1e-12, 1))
+    # Where the last octave barely stands out, the tail has faded into the noise rather than ended.
+    last = np.maximum((masses * (sizes == limits[:, None])).sum(axis=1), _SURE * noise)
+    unseen = (_SURE * noise / last) ** G["fade"] * _SURE * noise / squares * varies
+    return Survey(center, scale, present, varies, limits * math.sqrt(2), unseen, sigma / people)
 
 
 def refined(sample: Sampled, found: Survey) -> Survey:
@@ -187,7 +200,7 @@ def refined(sample: Sampled, found: Survey) -> Survey:
     norm = schedule.squares_norm(sample.width)
     squares, noise = mean("scale", center, scale, norm, 2)
     # Clipping takes the squares of a column's far cells, so there a low mean proves nothing.
-    low = np.where(found.limits / scale > 1.5 * math.sqrt(norm), 1.0, np.maximum(noise, 0.05))
+    low = np.where(found.limits / scale > 2.5 * math.sqrt(norm), 1.0, np.maximum(noise, 0.05))
     factors = np.maximum(blend(np.ones(sample.width), 0.3, squares, noise), np.minimum(low, 1))
     varies = found.varies | (squares > _SURE * noise)
     return found._replace(center=center, scale=scale * np.sqrt(factors), varies=varies)
@@ -199,21 +212,21 @@ def _octaves(
     center: np.ndarray,
     unit: np.ndarray,
     floor: np.ndarray,
-    signed: bool = False,
-    rare: bool = False,
+    rare: float = 0.0,
 ) -> tuple[Noisy, np.ndarray]:
     """Each column's counts, and the unit in which they were taken in the end. Octave i has the sizes near _SIZES[i].
 
-    If `signed`, the octaves below the center follow those above it. If `rare`, only cells beyond the floor count.
+    To "locate", the octaves below the center follow those above it. "far cells" are only those beyond the floor.
     """
+    signed, far = name == "locate", name == "far cells"
     exponents, negative = np.arange(4096) % 2048 - 1023, np.arange(4096) >= 2048
 
     def count(columns: np.ndarray, bins: np.ndarray) -> Noisy:
         lookup = np.select([exponents == -1023, exponents == 1024], [_CENTER, _MISSING], bins)
-        lookup[rare & np.isin(lookup, (_CENTER, _MISSING))] = -1
+        lookup[far & np.isin(lookup, (_CENTER, _MISSING))] = -1
         units = unit[columns] / math.sqrt(2)  # So that whole powers of two lie in the middle of their bins.
         function = Octaves(columns, center[columns], units, floor[columns], lookup, lookup.max() + 1)
-        return sample.counts(name, function, 1.4 if rare else None)
+        return sample.counts(name, function, 1.4 if far else None)
 
     octave = exponents - _LOWEST
     fine = np.select(
@@ -222,7 +235,7 @@ def _octaves(
     counts, sigma = count(np.arange(sample.width), fine)
     inside = counts[:, 4:].max(axis=1)
     # For a center the bulk matters, and for a spread the largest cells do.
-    above = counts[:, _ABOVE] > np.maximum(_SURE * sigma, inside * signed)
+    above = counts[:, _ABOVE] > np.maximum(max(_SURE * sigma, rare * sample.people), inside * signed)
     below = counts[:, _BELOW] > np.maximum(_CLEAR * sigma, inside)
     if len(outside := np.flatnonzero(above | below)):
         unit = unit.copy()
@@ -237,7 +250,7 @@ def _octaves(
     return Noisy(counts, sigma), unit
 
 
-def standing_out(counts: np.ndarray, sigma: float, needed: Any) -> np.ndarray:
+def standing_out(counts: np.ndarray, sigma: float, needed: Any, beside: float = _LIKELY) -> np.ndarray:
     """Marks the bins that stand out from the noise, alone or with a neighbour, and those beside them that nearly do."""
     padded = np.pad(counts, ((0, 0), (1, 1)))
     paired = (counts + np.maximum(padded[:, :-2], padded[:, 2:])) / math.sqrt(2)
@@ -245,7 +258,7 @@ def standing_out(counts: np.ndarray, sigma: float, needed: Any) -> np.ndarray:
     found = likely & (np.maximum(counts, paired - 0.3 * sigma) > needed * sigma)
     for _ in range(12):
         padded = np.pad(found, ((0, 0), (1, 1)))
-        found |= (padded[:, :-2] | padded[:, 2:]) & likely
+        found |= (padded[:, :-2] | padded[:, 2:]) & (counts > beside * sigma)
     return found
 
 
@@ -264,12 +277,14 @@ def flag_size(center: np.ndarray) -> np.ndarray:
     return np.maximum(1.0, 2**6 * ROUNDING * np.abs(center))
 
 
-def public_scale(options: Any, columns: Sequence[str]) -> np.ndarray:
-    """The option `scale` as a divisor for each column, or NaN where it gives none."""
-    given = options.scale or {}
-    return np.array(
-        [given.get(name, np.nan) for name in columns] if isinstance(given, dict) else given, float
+def public_scale(options: Any, columns: Sequence[str], start: Any = None) -> np.ndarray:
+    """The option `scale`, or else that of the start, as a divisor for each column. NaN where there is none."""
+    lent = (
+        dict(zip(start.columns, start.diagnostics.get("public_scale") or (), strict=False)) if start else {}
     )
+    given = options.scale or {}
+    given = lent | (given if isinstance(given, dict) else dict(zip(columns, given, strict=True)))
+    return np.array([given.get(name) for name in columns], dtype=float)
 
 
 def by_name(known: Sequence[str], wanted: Sequence[str]) -> np.ndarray:

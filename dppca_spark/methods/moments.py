@@ -21,7 +21,7 @@ _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
-D = dict(rows=6, vary=0.3, add=0.5, gain=0.2)
+D = dict(rows=6, vary=0.3, add=0.5, pow=0.75, mean=0.05)
 _LEAST_PRESENT = 1e-9
 
 
@@ -100,27 +100,30 @@ class Moments:
         This is the one bootstrap behind all errors. It does not redraw the rows: the table is the population.
         """
         random, width = np.random.default_rng(seed), len(self.columns)
+        unlike = np.outer(self.uneven * self.spreads, self.spreads)
+        deviations = np.sqrt(np.outer(self.noise, self.noise) ** 2 / 4 + (unlike**2 + unlike.T**2) / 2)
+        tails = self.clipped / np.maximum(self.spreads**2, self.clipped / 100 + TINY)
+        mean_noise = np.hypot(self.mean_noise, D["mean"] * np.minimum(tails, 1) * self.spreads)
         for _ in range(number):
             normal = random.standard_normal((width, width))
-            matrix = self.matrix + (normal + normal.T) * np.outer(self.noise / 2, self.noise)
-            shifts = self.mean_noise * random.standard_normal(width)
-            if self.uneven.any():
-                normal = random.standard_normal((width, width)) * np.outer(
-                    self.uneven * self.spreads, self.spreads
-                )
-                matrix += normal + normal.T
-            if self.clipped.any():
-                far = random.standard_normal((width, D["rows"])) * np.sqrt(self.clipped / D["rows"])[:, None]
-                far *= np.exp(D["vary"] * random.standard_normal((width, 1)))
-                matrix += D["add"] * far @ far.T
-                gains = np.exp(
-                    D["gain"]
-                    * random.standard_normal(width)
-                    * np.sqrt(np.log1p(self.clipped / np.maximum(self.spreads**2, TINY)) ** 2)
-                )
-                matrix *= np.outer(gains, gains)
-            means = self.means + shifts * self.unit
-            yield replace(self, means=means, matrix=matrix)
+            matrix = self.matrix + (normal + normal.T) * deviations
+            # A few far rows, each far in a few columns. Mostly they add little, and sometimes much.
+            far = random.standard_normal((width, D["rows"])) * np.exp(
+                D["vary"] * random.standard_normal((width, 1))
+            )
+            far *= (D["add"] * tails ** D["pow"] * self.spreads / np.sqrt(D["rows"]))[:, None]
+            matrix += far @ far.T
+            yield replace(
+                self, means=self.means + mean_noise * random.standard_normal(width) * self.unit, matrix=matrix
+            )
+
+    def without_constants(self) -> Moments:
+        """The same, but a column in which nothing stands out lies exactly on the frame's center."""
+        assert self.frame
+        still = (self.spreads == 0) & (
+            np.abs(self.means - self.frame.center) < _CLEAR_SIGMAS * self.mean_noise * self.unit
+        )
+        return replace(self, means=np.where(still, self.frame.center, self.means))
 
     def taken(self, columns: Sequence[str]) -> Moments:
         """The moments of these columns, in their order. One that is not here is unknown."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from dppca_spark.core.table import PrivateTable
 
-COUNT = 0.004
-"""The count only sizes the other steps. The matrix counts the rows again."""
+COUNT = 0.008
+"""The count then adds less error to a variance than the matrix does."""
 WIDE = 256
 """From so many columns on there are no margins, and narrow columns give way to the leading directions."""
 
@@ -63,6 +63,7 @@ def least_rows(width: int, mu: float, replaces: bool = False) -> float:
 def sample_size(width: int, mu: float) -> float:
     """How many people the steps before the matrix read: about a million cells, or more if the noise needs them."""
     fewest, ample = (margin * least_rows(width, mu) for margin in _SAMPLE_MARGINS)
+    width = max(width, 1)  # Before its labels are found, a table may have no column.
     return max(_SAMPLE_CELLS / width, min(ample, _MOST_SAMPLE_CELLS / width), fewest)
 
 
