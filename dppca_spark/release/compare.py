@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import subspace_angles
+from scipy.special import stdtrit
 
 from dppca_spark.errors import Finding, OptionError, printable
 from dppca_spark.methods.directions import angle_errors, decompose
+from dppca_spark.methods.frame import ROUNDING, TINY
 from dppca_spark.methods.moments import Moments
-from dppca_spark.release.loadings import moments_of, redrawn, standard_errors_for
+from dppca_spark.release.loadings import draw_count, moments_of, redrawn
 from dppca_spark.release.model import ReleaseData
-from dppca_spark.release.regress import Answer, aligned, places_by_source, quoted
+from dppca_spark.release.regress import Answer, aligned, averaged_over, categories_of, quoted
 
-# The sizes that matter. A mean's is in deviations, and moves a typical row by 8 percentiles. A deviation's is a factor.
-_MEAN, _DEVIATION, _CORRELATION, _SHARE, _DEGREES = 0.2, 1.25, 0.1, 0.05, 10.0
-_FALSE_ALARMS = 0.01  # The chance that any difference passes for a change when nothing has changed.
-_TAILS = 3.0  # Without a clipping bound to go by, allow three times a Gaussian's fourth moments.
-_MOST_SHOWN = 20
-_NOUNS = {
-    "means": "mean",
-    "deviations": "deviation",
-    "missing": "missing share",
-    "other_labels": "other labels' share",
-    "correlations": "correlation",
+_KINDS = {
+    "means": ("mean", 0.2),  # In deviations. It moves a typical row by 8 percentiles.
+    "deviations": ("deviation", 0.44),  # Of the mean variance: a factor of 1.25 between the deviations.
+    "missing": ("missing share", 0.05),
+    "other_labels": ("other labels' share", 0.05),
+    "correlations": ("correlation", 0.1),
 }
+"""What is compared: its name in a report, and the size of a difference that matters."""
+_DEGREES = 10.0  # A turn that matters. It moves a loading by up to 0.17.
+_FALSE_ALARMS = 0.01  # The chance that any difference passes for a change when nothing has changed.
+_TO_RARE = 2.0  # Chance passes twice an angle's 90% bound about once in 1,000.
+_TAILS = 3.0  # Real columns' products vary more than Gaussian ones.
+_GAP_NOISE = 5  # A missing share can be so much noisier than a mean, as a fit takes a small one to be 0.
+_FAINT, _FAINT_VARIANCE = 0.5, 1.2  # A mean moves by half a deviation, or a deviation doubles.
+_MOST_SHOWN = 20
+X = [1, 0]
 
 
 class Differences(NamedTuple):
@@ -101,7 +110,7 @@ class Comparison(Answer):
             if places := [at for at, name in enumerate(found.names) if name in shown]:
                 sizes = [np.abs(found.multiples[at]).max().clip(0, 100) for at in places]
                 rows = [shown.index(found.names[at]) for at in places]
-                ax.scatter(sizes, rows, marker=marker, alpha=0.8, label=_NOUNS[kind], clip_on=False)
+                ax.scatter(sizes, rows, marker=marker, alpha=0.8, label=_KINDS[kind][0], clip_on=False)
         ax.set_yticks(range(len(shown)), [printable(name)[:30] for name in shown], parse_math=False)
         ax.set_xscale("symlog", linthresh=1)
         ax.set(xlim=(0, 100), ylim=(len(shown) - 0.5, -0.5), title=(self.caveat or "").partition(":")[0])
@@ -113,7 +122,7 @@ class Comparison(Answer):
         rows, turn = [["", "first", "second"]], self._subspace
         for kind, found in self._kinds.items():
             for place in found.changes()[:_MOST_SHOWN]:
-                name = f"{_NOUNS[kind]} of " + " and ".join(found.names[at] for at in place)
+                name = f"{_KINDS[kind][0]} of " + " and ".join(found.names[at] for at in place)
                 rows.append([name, f"{found.before[place]:.6g}", f"{found.after[place]:.6g}"])
         verdict = f"Changed: {quoted(self.changed_columns)}." if self.changed else "No change shows."
         return [
@@ -127,165 +136,115 @@ class Comparison(Answer):
 
 def compare(before: ReleaseData, after: ReleaseData) -> Comparison:
     """The differences on the columns that the releases share, by name."""
-    shared = [name for name in before.columns if name in set(after.columns)]
+    shared = list(filter(set(after.columns).__contains__, before.columns))
     if not shared:
         raise OptionError(
             f"The releases have no column in common. The first has {quoted(before.columns)}, "
             f"and the second {quoted(after.columns)}."
         )
-    pair = [moments_of(release, "A comparison").taken(shared) for release in (before, after)]
-    margin = standard_errors_for(1 - _FALSE_ALARMS / (len(shared) * (len(shared) + 5) / 2))
-    kinds, faint = _differences(pair, margin)
-    kinds |= _shares(before, after, pair, margin)
-    subspace, parts = _turn(pair, min(before.k, after.k), before.scale is not None or after.scale is not None)
-    # A correlation counts for both of its columns, so what moved by less decides between the two.
-    weights: dict[str, float] = {}
+    first, second = (moments_of(release, "A comparison").taken(shared) for release in (before, after))
+    names = np.array(before.columns, object)
+    labels = {name: np.isin(shared, names[at]) for name, at in categories_of(before).items()}
+    kinds, faint = _differences(first, second, labels)
+    standardized = before.scale is not None or after.scale is not None
+    subspace, turned = _turn(first, second, min(before.k, after.k), standardized)
+    # A correlation counts for both of its columns. The one whose other figures moved more goes first.
+    weights: Counter[str] = Counter()
     for found in kinds.values():
-        for name, sizes in zip(found.names, np.abs(found.multiples).clip(0, 1e100), strict=True):
-            if sizes.max() > 1:
-                weights[name] = weights.get(name, 0.0) + float((sizes**2).sum())
-    if subspace["changed"] and not weights:
-        weights = {name: part for name, part in parts.items() if part >= max(parts.values()) / 2}
-    findings, changed = (
-        list(_findings(before, after, shared, faint)),
-        sorted(weights, key=lambda name: -weights[name]),
-    )
+        sizes = zip(found.names, np.abs(found.multiples).clip(0, 1e100), strict=True)
+        weights.update({name: (size**2).sum() for name, size in sizes if size.max() > 1})
+    changed = [name for name, _ in weights.most_common()] or turned
+    findings = list(_findings([before, after], shared, faint))
     return Comparison(findings, before.caveat() or after.caveat(), shared, changed, kinds, subspace)
 
 
-def _differences(pair: list[Moments], margin: float) -> tuple[dict[str, Differences], list[str]]:
-    """Of the means, deviations and correlations. Also the columns in which only a large change could show."""
-    first, second = pair
-    names, known = list(first.columns), (first.present > 0) & (second.present > 0)
-    # Noise alone can make a rare column look constant, so it is compared in the units of the release that saw it vary.
-    unit = np.hypot(first.deviations, second.deviations) / math.sqrt(2)
-    still, unit = unit == 0, np.where(unit > 0, unit, np.maximum(first.unit, second.unit))
-    errors = [_errors(one, other, unit, seed) for seed, (one, other) in enumerate([pair, pair[::-1]])]
-    means, variances, correlations = (margin * np.hypot(*both) for both in zip(*errors, strict=True))
-    rounding = 1e-9 * np.abs(first.means) / unit
-    needed = {
-        "means": np.maximum(means, np.where(still, rounding + 1e-9, _MEAN)),
-        "deviations": np.maximum(variances, 2 * (_DEVIATION**2 - 1) / (_DEVIATION**2 + 1)),
-        "correlations": np.maximum(correlations, _CORRELATION),
-    }
-    varies = (first.deviations > 0) & (second.deviations > 0)
-    moved = {
-        "means": (second.means - first.means) / unit * known,
-        "deviations": ((second.deviations / unit) ** 2 - (first.deviations / unit) ** 2) * known,
-        "correlations": (second.correlations - first.correlations) * np.outer(varies, varies),
-    }
-    kinds = {
-        kind: Differences(names, getattr(first, kind), getattr(second, kind), moved[kind] / needed[kind])
-        for kind in needed
-    }
-    return kinds, [names[at] for at in np.flatnonzero(known & ~still & ((means > 0.5) | (variances > 1.2)))]
+def _differences(
+    first: Moments, second: Moments, labels: dict[str, np.ndarray]
+) -> tuple[dict[str, Differences], list[str]]:
+    """Each kind of figure, and the columns in which only a large change could show.
 
+    `labels` marks each category's columns. Rows that leave those labels show in the share of the others.
+    """
+    names, common = list(first.columns), np.hypot(first.deviations, second.deviations) / math.sqrt(2)
+    known, varies = (first.present > 0) & (second.present > 0), (first.spreads > 0) & (second.spreads > 0)
+    unit = np.where(known, np.maximum(common, ROUNDING * np.abs(first.means) + TINY), np.inf)
+    numbers = sum(labels.values(), np.zeros(len(names))) == 0
 
-def _errors(one: Moments, other: Moments, unit: np.ndarray, seed: int) -> list[np.ndarray]:
-    """The standard errors of the means and variances in `unit`s, and of the correlations, the rows' luck included."""
+    def figures(one: Moments) -> dict[str, np.ndarray]:
+        """With means and variances in the two releases' common deviation."""
+        return {
+            "means": (one.means - first.means) / unit,
+            "deviations": np.diag(one.matrix) * (one.unit / np.where(common > 0, unit, np.inf)) ** 2,
+            "missing": (1 - one.present) * numbers,
+            "other_labels": np.array([1 - one.means[among].sum() for among in labels.values()]),
+            "correlations": one.correlations * np.outer(varies, varies),
+        }
 
-    def figures(some: Moments) -> list[np.ndarray]:
-        return [(some.means - one.means) / unit, (some.deviations / unit) ** 2, some.correlations]
-
-    own, squares, count = figures(one), [np.zeros(1)] * 3, 0
-    for count, drawn in enumerate(redrawn(one, seed), 1):  # noqa: B007
-        squares = [
-            total + (new - old) ** 2 for total, new, old in zip(squares, figures(drawn), own, strict=True)
-        ]
-    reach = np.where(one.deviations > 0, one.unit, np.minimum(one.unit, other.unit)) / unit
-    noise, people = one.correlation_noise, np.maximum(one.people * one.present, 1.0)
-    least = [one.mean_noise * reach, (one.noise * reach) ** 2, np.outer(noise, noise) / math.sqrt(2)]
-    # Clipping bounds the fourth moments, and with them how much the luck of the rows can do.
-    fourth = own[1] * np.maximum(3 * _TAILS * own[1], reach**2 * one.noise.any())
-    luck = [
-        own[1] / people,
-        fourth / people,
-        (1 - own[2] ** 2) ** 2 * _TAILS / np.minimum.outer(people, people),
-    ]
-    return [np.sqrt(np.maximum(s / count, n**2) + r) for s, n, r in zip(squares, least, luck, strict=True)]
-
-
-def _shares(
-    before: ReleaseData, after: ReleaseData, pair: list[Moments], margin: float
-) -> dict[str, Differences]:
-    """Of the cells that are missing, and of the rows that have none of the labels which the releases share."""
-    places, sources = {name: at for at, name in enumerate(pair[0].columns)}, places_by_source(before)
-    labels = {
-        name: [places[before.columns[at]] for at in sources[name] if before.columns[at] in places]
-        for name in before.categories or ()
-        if name in (after.categories or ())
-    }
-    numbers = sorted(set(places.values()).difference(*labels.values()))
-    luck = sum(0.25 / one.people for one in pair)
-
-    def between(names: list[str], shares: list[Any], variances: Any) -> Differences:
-        first, second = np.clip(shares, 0, 1)
-        return Differences(
-            names, first, second, (second - first) / np.maximum(margin * np.sqrt(variances + luck), _SHARE)
-        )
-
-    noise = sum((one.mean_noise * one.unit) ** 2 * (one.deviations < 1) for one in pair)
-    others = [[1 - one.means[at].sum() for at in labels.values()] for one in pair]
-    return {
-        "missing": between(
-            [pair[0].columns[at] for at in numbers],
-            [1 - one.present[numbers] for one in pair],
-            sum((one.mean_noise.max() * 5) ** 2 for one in pair),
-        ),
-        "other_labels": between(list(labels), others, np.array([noise[at].sum() for at in labels.values()])),
-    }
-
-
-def _turn(pair: list[Moments], k: int, standardized: bool) -> tuple[dict[str, Any], dict[str, float]]:
-    """The largest angle between the spans of the k leading directions, and each column's part in it."""
-    varies = np.flatnonzero((pair[0].deviations > 0) & (pair[1].deviations > 0))
-    names, k = [pair[0].columns[at] for at in varies], min(k, len(varies))
-    if k == len(names):
-        return {"k": k, "degrees": 0.0, "chance_degrees": 0.0, "changed": False}, {}
-    (first, first_chance), (second, second_chance) = (
-        _span(one.taken(names), k, standardized) for one in pair
+    # A column that looks constant may only be rare. The frame of a release that saw it vary says how rare.
+    narrower = np.where(common > 0, np.minimum(first.unit, second.unit), 0.0)
+    pair = [replace(one, unit=np.where(one.spreads > 0, one.unit, narrower)) for one in (first, second)]
+    old, new = map(figures, pair)
+    errors = dict.fromkeys(_KINDS, np.zeros(1))
+    for seed, (one, own) in enumerate(zip(pair, (old, new), strict=True)):
+        for drawn in map(figures, _with_other_rows(one, seed)):
+            errors = {kind: errors[kind] + (drawn[kind] - own[kind]) ** 2 for kind in errors}
+    draws, tests = draw_count(len(names)), len(names) * (len(names) + 5) / 2
+    margin = -stdtrit(
+        draws, _FALSE_ALARMS / 2 / tests
+    )  # Student's t, as few draws leave the errors in doubt.
+    chance = {kind: margin * np.sqrt(squares / draws) for kind, squares in errors.items()}
+    chance["missing"] = margin * np.hypot(
+        *(_GAP_NOISE * one.mean_noise.max() + one.people**-0.5 / 2 for one in pair)
     )
-    degrees = math.degrees(math.asin(min(float(np.linalg.norm(second - first @ (first.T @ second), 2)), 1.0)))
-    chance = min(2.5 * math.hypot(first_chance, second_chance), 90.0)
-    parts = np.linalg.norm(second @ second.T - first @ first.T, axis=1)
-    found = {"k": k, "degrees": degrees, "chance_degrees": chance, "changed": degrees > max(chance, _DEGREES)}
-    return found, dict(zip(names, parts.tolist(), strict=True))
+    kinds = {}
+    for kind, (_, size) in _KINDS.items():
+        shown = [getattr(first, kind, old[kind]), getattr(second, kind, new[kind])]
+        multiples = (new[kind] - old[kind]) / np.maximum(chance[kind], size)
+        kinds[kind] = Differences(
+            list(labels) if kind == "other_labels" else names, shown[0], shown[1], multiples
+        )
+    return kinds, list(compress(names, (chance["means"] > _FAINT) | (chance["deviations"] > _FAINT_VARIANCE)))
 
 
-def _span(moments: Moments, k: int, standardized: bool) -> tuple[np.ndarray, float]:
-    """The k leading directions, and the degrees that their span stays within nine times in ten, with other rows."""
+def _with_other_rows(moments: Moments, seed: int) -> Iterator[Moments]:
+    """The bootstrap's draws, with the luck of the rows as further noise."""
+    luck = moments.spreads**2 / np.sqrt(np.maximum(moments.people * moments.present, 1.0))
+    noise = np.sqrt(np.hypot(moments.noise**2, math.sqrt(2 * _TAILS) * luck))
+    mean_noise = np.hypot(moments.mean_noise, luck / np.maximum(moments.spreads, TINY))
+    mean_noise = np.hypot(mean_noise, X[1] * moments.clipped)
+    return redrawn(replace(moments, noise=noise, mean_noise=mean_noise, clipped=X[0] * moments.clipped), seed)
+
+
+def _turn(first: Moments, second: Moments, k: int, standardized: bool) -> tuple[dict[str, Any], list[str]]:
+    """The largest angle between the spans of the k leading directions. If it is a change, the columns that turned."""
+    names = list(compress(first.columns, (first.spreads > 0) & (second.spreads > 0)))
+    if k >= len(names):
+        return {"k": len(names), "degrees": 0.0, "chance_degrees": 0.0, "changed": False}, []
 
     def matrix(one: Moments) -> np.ndarray:
-        units = np.ones(len(one.means)) if standardized else one.deviations / moments.deviations.max()
+        units = np.ones(len(names)) if standardized else one.deviations / first.deviations.max()
         return one.correlations * np.outer(units, units)
 
-    def with_other_rows(one: Moments) -> np.ndarray:
-        luck = root @ random.standard_normal(root.shape) @ root.T
-        return matrix(one) + (luck + luck.T) * math.sqrt(_TAILS / 2 / moments.people)
+    spans, errors = [], []
+    for one in (first.taken(names), second.taken(names)):
+        values, vectors = decompose(matrix(one))
+        spans.append(vectors[:, :k])
+        errors.append(angle_errors(values, vectors, k, map(matrix, _with_other_rows(one, 0)))[1][-1])
+    degrees, chance = math.degrees(subspace_angles(*spans)[0]), min(_TO_RARE * math.hypot(*errors), 90.0)
+    parts = np.linalg.norm(spans[1] @ spans[1].T - spans[0] @ spans[0].T, axis=1)
+    found = {"k": k, "degrees": degrees, "chance_degrees": chance, "changed": degrees > max(chance, _DEGREES)}
+    return found, [
+        names[at] for at in np.argsort(-parts) if found["changed"] and parts[at] >= parts.max() / 2
+    ]
 
-    (values, vectors), random = decompose(matrix(moments)), np.random.default_rng(0)
-    root = vectors * np.sqrt(np.maximum(values, 0.0))
-    return vectors[:, :k], float(
-        angle_errors(values, vectors, k, map(with_other_rows, redrawn(moments)))[1][-1]
-    )
 
-
-def _findings(
-    before: ReleaseData, after: ReleaseData, shared: list[str], faint: list[str]
-) -> Iterator[Finding]:
-    if others := sorted({*before.columns, *after.columns}.difference(shared)):
+def _findings(pair: list[ReleaseData], shared: list[str], faint: list[str]) -> Iterator[Finding]:
+    if others := sorted({*pair[0].columns, *pair[1].columns}.difference(shared)):
         yield Finding("unshared_columns", f"Not compared, as one release lacks them: {quoted(others)}.")
-    if _subject(before) != _subject(after):
-        text = "The releases do not describe the same thing: rows, people's mean rows, or a `value_column`."
-        yield Finding("other_units", text)
+    if len({(averaged_over(one), one.long_form and one.long_form["value_column"]) for one in pair}) > 1:
+        yield Finding(
+            "other_units", "The releases differ in what a row is: see `per_unit` and `value_column`."
+        )
     if faint:
-        text = f"Only a large change could show in {quoted(faint)}. Merged releases or a larger epsilon would help."
-        yield Finding("swamped", text)
-    yield from {one for one in before.coded_warnings + after.coded_warnings if one.code == "upstream_step"}
-
-
-def _subject(release: ReleaseData) -> tuple[str | None, str | None]:
-    """The privacy unit whose mean rows the release describes, if any, and what the cells of long form hold."""
-    privacy, form = release.privacy, release.long_form
-    unit = privacy["privacy_unit"] if privacy and privacy["per_unit"] != "rows" else None
-    return unit, form["value_column"] if form else None
+        yield Finding("swamped", f"Only a large change could show in {quoted(faint)}. More rows would help.")
+    yield from {found for one in pair for found in one.coded_warnings if found.code == "upstream_step"}

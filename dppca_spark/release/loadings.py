@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from numbers import Real
+from numbers import Integral, Real
 from statistics import NormalDist
 from typing import Any
 
@@ -19,7 +19,7 @@ from dppca_spark.release.model import ReleaseData
 _WIDE = 256  # From this many columns on, a fit does not scale them, so the noise can swamp the narrow ones.
 _SWAMPING = 0.25  # With so much noise, the interval of a correlation spans most of what is possible.
 _CLEAR = 4.5  # Noise passes this many deviations too rarely to matter, even between two equal eigenvalues.
-_FEWEST_DRAWS = 16  # An interval for one value needs more draws than an angle, which averages over many.
+_FEWEST_DRAWS = 16
 _STARTS, _ROTATION_STEPS, _ROTATION_TOLERANCE = 4, 5000, 1e-10
 
 
@@ -34,9 +34,19 @@ def moments_of(release: ReleaseData, purpose: str) -> Moments:
     return moments
 
 
+def draw_count(width: int) -> int:
+    """An interval for one value needs more draws than an angle, which averages over many."""
+    return max(draws_for(width), _FEWEST_DRAWS)
+
+
 def redrawn(moments: Moments, seed: int = 0) -> Iterator[Moments]:
     """The bootstrap's draws, as many as an interval needs."""
-    return moments.draws(max(draws_for(len(moments.columns)), _FEWEST_DRAWS), seed)
+    return moments.draws(draw_count(len(moments.columns)), seed)
+
+
+def even_units(noise: np.ndarray) -> np.ndarray:
+    """The deviations that would give every entry of a matrix of correlations with this noise a noise of 1."""
+    return 1 / np.where(noise > 0, noise, noise.max(initial=0) or 1.0)
 
 
 def valid_correlations(moments: Moments) -> np.ndarray:
@@ -46,10 +56,10 @@ def valid_correlations(moments: Moments) -> np.ndarray:
     so the entries that are least sure move most.
     """
     noise = moments.correlation_noise
-    units = np.where(noise > 0, noise, noise.max() or 1.0)
-    values, vectors = decompose(moments.correlations / np.outer(units, units))
+    units = even_units(noise)
+    values, vectors = decompose(moments.correlations * np.outer(units, units))
     vectors *= np.sqrt(score_variances(values, np.full(len(values), float(noise.any()))))
-    vectors /= np.maximum(np.linalg.norm(vectors, axis=1), 1 / units)[:, None]
+    vectors /= np.maximum(np.linalg.norm(vectors, axis=1), units)[:, None]
     varies = moments.deviations > 0
     correlations = np.clip(vectors @ vectors.T, -1, 1) * np.outer(varies, varies)
     np.fill_diagonal(correlations, 1.0)
@@ -124,7 +134,7 @@ def _redrawn_matrices(release: ReleaseData) -> Iterator[np.ndarray]:
     size, random = np.abs(release.matrix).max() or 1.0, np.random.default_rng(0)
     used = np.ones(len(release.columns)) if release.scale is None else release.scale > 0
     yield release.matrix / size
-    for _ in range(max(draws_for(len(used)), _FEWEST_DRAWS)):
+    for _ in range(draw_count(len(used))):
         noise = random.normal(0, (release.sigma or 0) / 2, release.matrix.shape)
         factors = random.normal(used, _scale_errors(release) * used)
         yield (release.matrix + noise + noise.T) * np.outer(factors, factors) / size
@@ -191,6 +201,13 @@ def standard_errors_for(level: float) -> float:
     if not isinstance(level, Real) or not 0 < level < 1:
         raise OptionError(f"`level` must lie between 0 and 1, as 0.9 does, and is {level!r}.")
     return -NormalDist().inv_cdf((1 - level) / 2)
+
+
+def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        limit = "up" if most == math.inf else f"to {most}"
+        raise OptionError(f"`{name}` must be a whole number from {least} {limit}, not {value!r}.")
+    return int(value)
 
 
 def frame(values: Any, index: Sequence[str], columns: Sequence[str]) -> Any:
