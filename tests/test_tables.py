@@ -8,7 +8,6 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -53,7 +52,7 @@ KINDS = {
     "pandas objects": lambda folder: FRAME.map(Decimal),
     "sparse pandas": lambda folder: FRAME.astype(pd.SparseDtype(float, 0)),
     "partly sparse pandas": lambda folder: FRAME.astype({"x1": pd.SparseDtype(float, 0)}),
-    "polars": lambda folder: pl.DataFrame(FRAME.to_dict("list")).with_columns(note=pl.lit("text")),
+    "polars": lambda folder: pytest.importorskip("polars").DataFrame(FRAME.assign(note="a").to_dict("list")),
     "arrow": lambda folder: pa.concat_tables([pa.table(FRAME[:9]), pa.table(FRAME[9:])]),
     "arrow batch": lambda folder: pa.RecordBatch.from_pandas(FRAME),
     "arrow stream": lambda folder: pa.table(FRAME).to_reader(),
@@ -78,7 +77,7 @@ def test_every_kind_of_table_is_fitted_and_scored_alike(kind, tmp_path):
     scored = release.transform(table, engine="local")
     scores = scored[:, 0] if isinstance(scored, np.ndarray) else np.asarray(scored["pc1"])
     assert scores == pytest.approx((ROWS - ROWS.mean(axis=0)) @ release.directions[:, 0])
-    if isinstance(table, pd.DataFrame | pl.DataFrame | pa.Table | pa.RecordBatch):
+    if hasattr(table, "columns"):
         assert type(scored) is type(table)
 
 

@@ -62,9 +62,9 @@ def person_keys(column: pa.Array, name: str) -> np.ndarray:
     if not whole.any():
         return _hashed(text)
     keys = np.empty((len(text), 2), np.uint64)
-    keys[~whole] = _hashed(text.filter(~whole))
+    keys[~whole] = _hashed(text.filter(pa.array(~whole)))
     # A decimal is stored as a 128-bit integer, low word first, which is what an integer column's key is.
-    stored = text.filter(whole).cast(pa.decimal128(38)).buffers()[1]
+    stored = text.filter(pa.array(whole)).cast(pa.decimal128(38)).buffers()[1]
     keys[whole] = np.frombuffer(stored, np.uint64, 2 * whole.sum()).reshape(-1, 2)
     return keys
 
@@ -72,10 +72,8 @@ def person_keys(column: pa.Array, name: str) -> np.ndarray:
 def two_people(ids: pa.Array, name: str) -> set[tuple[int, ...]]:
     """The keys of up to two different people among these IDs. A missing ID is nobody's."""
     values = distinct(ids, name)[0]
-    blank = pc.is_null(values, nan_is_null=True)
-    values = values.filter(
-        matches(values, r"[^\s\pZ]") if type_name(ids.type) == "text" else pc.invert(blank)
-    )
+    blank = matches(values, r"^[\s\pZ]*\z") if type_name(ids.type) == "text" else np.zeros(len(values), bool)
+    values = values.filter(pc.invert(pc.or_(pc.is_null(values, nan_is_null=True), pa.array(blank))))
     found = person_keys(values, name)
     return set(map(tuple, [*found[:1].tolist(), *found[(found != found[:1]).any(axis=1)][:1].tolist()]))
 
@@ -89,17 +87,17 @@ def require_exact(ids: np.ndarray, name: str) -> None:
 def _respelled(text: pa.Array, whole: np.ndarray, name: str) -> tuple[pa.Array, np.ndarray]:
     """With one spelling for each UUID and each number that is not plainly `whole`, and which are whole then."""
     if not (lower := pc.ascii_lower(text)).equals(text):
-        text = pc.if_else(matches(text, _UUID), lower, text)
+        text = pc.if_else(pc.match_substring_regex(text, _UUID), lower, text)
     odd = matches(text, rf"{_NUMBER}|^\z") & ~whole
     if not odd.any():
         return text, whole
-    values, places = distinct(text.filter(odd), name)
+    values, places = distinct(text.filter(pa.array(odd)), name)
     if matches(values, r"^\z").any():
         raise _no_id(name)
     if matches(values, _ROUNDED).any():
         raise _rounded(name)
     spelled = pa.array(map(_number_text, values.to_pylist()), text.type)
-    text = pc.replace_with_mask(text, odd, spelled.take(places))
+    text = pc.replace_with_mask(text, pa.array(odd), spelled.take(places))
     return text, matches(text, _WHOLE)
 
 
@@ -209,8 +207,8 @@ def _tidied(text: pa.Array) -> pa.Array:
     """Without padding, with true and false in lower case, and with 1.0 as 1, as pandas writes it beside nulls."""
     text = pc.utf8_trim(text, SPACES)
     odd = matches(text, r"^((?i:true|false)|-?\d+\.0+)\z")
-    respelled = pc.replace_substring_regex(pc.utf8_lower(text.filter(odd)), r"\.0+\z", "")
-    return pc.if_else(pc.equal(text, ""), None, pc.replace_with_mask(text, odd, respelled))
+    respelled = pc.replace_substring_regex(pc.utf8_lower(text.filter(pa.array(odd))), r"\.0+\z", "")
+    return pc.if_else(pc.equal(text, ""), None, pc.replace_with_mask(text, pa.array(odd), respelled))
 
 
 def _loose(text: pa.Array) -> pa.Array:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from dppca_spark.errors import InputError, warn
 from dppca_spark.tables import cells, keys, memory
 from dppca_spark.tables.cells import Batches, Stream
-from dppca_spark.tables.layout import PACKED, Layout, require_columns
+from dppca_spark.tables.layout import PACKED, Layout, require_columns, require_unique
 from dppca_spark.tables.listing import is_input
 from dppca_spark.tables.opening import open_rows, spark
 
@@ -134,6 +134,7 @@ def with_columns(
         values = np.concatenate([np.zeros((0, len(names))), *map(scorer, table.batches(layout.reads))])
         table.check_unchanged()
         return _shaped(source, kind, shape, names, values)
+    require_unique(kept)
     # The pieces of a scored table give all its columns, whichever are asked for.
     added = [(name, pa.float64()) for name in names]
     schema = pa.schema([*table.schema, *added])

@@ -184,7 +184,7 @@ def _pandas_column(series: Any, name: str, selection: Selection, usable: bool) -
         else:
             column = pa.array(series.sparse.to_dense() if is_sparse else series, from_pandas=True)
     if column is None and usable:
-        raise InputError(f'Column "{name}" mixes values of several types. Cast it to one, or leave it out.')
+        raise InputError(f'Column "{name}" mixes types, or has one that is not read. Cast or exclude it.')
     return pa.nulls(len(series)) if column is None else column
 
 

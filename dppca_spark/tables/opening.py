@@ -186,7 +186,7 @@ def _needs_sparks_reader(source: Source, reading: Any) -> str | None:
         return f'An input with `format="{source.format}"`'
     if reading.schema or reading.reader_options:
         return "`schema`" if reading.schema else "`reader_options`"
-    return source.denial and f"{source.denial} So it"
+    return source.denial and f"{source.denial} Otherwise it"
 
 
 def _on_spark(engine: str | None, need: str | None) -> bool:

@@ -132,7 +132,7 @@ def _filtered(column: str, key: str, piece: Piece, names: Sequence[str]) -> Batc
     for batch in piece(list(dict.fromkeys([*names, column]))):
         kept = selected(batch.column(column), key, column)
         if kept.any():
-            yield batch.filter(kept).select(list(names) or [column])
+            yield batch.filter(pa.array(kept)).select(list(names) or [column])
 
 
 def _moment(text: str) -> datetime | None:

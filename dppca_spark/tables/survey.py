@@ -110,7 +110,7 @@ def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
         return values
     distinct, places = keys.distinct(cells, "")
     text = _undecorated(distinct)
-    text = pc.if_else(matches(text, _NUMBER[decimal]), text, None)
+    text = pc.if_else(pc.match_substring_regex(text, _NUMBER[decimal]), text, None)
     thousands = "," if decimal == "point" else "."
     for old, new in ((thousands, ""), (" ", ""), ("'", ""), (",", "."), ("%", "e-2")):
         text = pc.replace_substring(text, old, new)
@@ -174,7 +174,9 @@ def _count(names: Sequence[str], unit: str | None, voting: bool, batches: Batche
                 is_number = kinds[1][places]
             if unit and len(people[name]) < 2:
                 # 17,0 may be 17. Taking too many spellings for one person can only lead to a refusal.
-                ids = pc.replace_substring_regex(batch.column(unit).filter(is_number), r",0+\s*$", "")
+                ids = pc.replace_substring_regex(
+                    batch.column(unit).filter(pa.array(is_number)), r",0+\s*$", ""
+                )
                 people[name] |= keys.two_people(ids, unit)
         yield totals
     yield {f"people {name}": list(found) for name, found in people.items() if found}
@@ -254,9 +256,9 @@ def _undecorated(cells: pa.Array) -> pa.Array:
     odd &= ~matches(text, _PLAINLY_TEXT)
     if not odd.any():
         return text
-    some = cells.filter(odd)
+    some = cells.filter(pa.array(odd))
     for old, new in _LOOKALIKES.items() if not pc.all(pc.string_is_ascii(some)).as_py() else ():
         some = pc.replace_substring(some, old, new)
     for pattern, new in _REWRITES:
         some = pc.replace_substring_regex(some, pattern, new)
-    return pc.replace_with_mask(text, odd, some)
+    return pc.replace_with_mask(text, pa.array(odd), some)

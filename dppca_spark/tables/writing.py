@@ -163,7 +163,7 @@ def _for_csv(column: pa.Array) -> pa.Array:
     text = column if kind == "text" else pa.array(map(_spelled, column.to_pylist()), pa.string())
     text = text.cast(pa.string())
     runs = matches(text, _FORMULA) & ~matches(text, _SIGNED_NUMBER)
-    return pc.if_else(runs, pc.binary_join_element_wise("'", text, ""), text)
+    return pc.if_else(pa.array(runs), pc.binary_join_element_wise("'", text, ""), text)
 
 
 def _spelled(value: Any) -> str | None:
