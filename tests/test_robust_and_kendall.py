@@ -64,6 +64,20 @@ def test_missing_cells_do_not_turn_the_directions(estimator, together):
 
 
 @both
+def test_skipping_many_rows_warns_and_says_how_many_were_used(estimator):
+    rows = spiked(20_000, 4)
+    rows[::2, 3] = np.nan
+    release = dp.fit(rows, estimator=estimator, on_invalid="skip", **BUDGET)
+    assert release.diagnostics["usable_rows"] == pytest.approx(10_000, rel=0.05)
+    assert "skipped_rows" in release.codes and sine(release.directions, plane(4)) < 0.05
+
+
+def test_robust_finds_the_center_of_a_small_table_far_from_zero():
+    release = dp.fit(spiked(2000, 20) + 1e9 * np.cos(np.arange(20)), estimator="robust", **BUDGET)
+    assert sine(release.directions, plane(20)) < 0.2
+
+
+@both
 def test_the_angle_errors_hold_nine_times_in_ten(estimator):
     rows = spiked(3000, 6)
     truth = np.linalg.eigh(np.cov(rows.T))[1][:, ::-1][:, :2]

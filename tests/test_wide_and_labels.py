@@ -21,8 +21,9 @@ def bought():
 
 @pytest.fixture(scope="module")
 def best(bought):
-    """The variance along scikit-learn's first three directions."""
-    return PCA(3, svd_solver="arpack").fit(bought).explained_variance_.sum()
+    """The variance along scikit-learn's first three directions of the 200 columns that vary most."""
+    heaviest = np.argsort(wide_tables.column_variances(bought))[-200:]
+    return PCA(3, svd_solver="arpack").fit(bought[:, heaviest]).explained_variance_.sum()
 
 
 def kept(table, release):
@@ -33,7 +34,7 @@ def kept(table, release):
 def test_chosen_columns_keep_the_variance_and_say_how_much_of_the_whole_it_is(bought, best, unit):
     release = dp.fit(bought * unit, k=3, max_columns=200, **BUDGET)
     variances = wide_tables.column_variances(bought)
-    assert kept(bought, release) > 0.95 * best and "weak_columns" not in release.codes
+    assert kept(bought, release) > 0.97 * best and "weak_columns" not in release.codes
     assert release.variance_shares[:3].sum() == pytest.approx(
         kept(bought, release) / variances.sum(), rel=0.15
     )
@@ -41,17 +42,25 @@ def test_chosen_columns_keep_the_variance_and_say_how_much_of_the_whole_it_is(bo
     assert release.column_choice["variance_share"] == pytest.approx(share, rel=0.1)
 
 
+@pytest.mark.parametrize("most", [30, 200])
+def test_the_angle_error_allows_for_the_columns_that_were_left_out(bought, most):
+    truth = PCA(1, svd_solver="arpack").fit(bought).components_[0]
+    release = dp.fit(bought, k=1, max_columns=most, **BUDGET)
+    error = np.degrees(np.arccos(abs(truth[release.column_choice["places"]] @ release.directions[:, 0])))
+    assert 0.8 * error < release.angle_errors[0] < 2 * error
+
+
 @pytest.mark.parametrize("items", [None, range(5000)])
 def test_long_form_needs_no_list_of_items(bought, best, items):
     release = dp.fit(wide_tables.long_form(bought), k=3, max_columns=200, items=items, **LONG_FORM, **BUDGET)
-    assert kept(bought, release) > 0.95 * best
+    assert kept(bought, release) > 0.97 * best
 
 
 def test_a_start_keeps_its_columns_so_that_the_parts_merge(bought, best):
     first = dp.fit(bought[:20_000], k=3, max_columns=200, **BUDGET)
     second = dp.fit(bought[20_000:], k=3, start_from=first, **BUDGET)
     assert second.columns == first.columns and "stale_start" not in second.codes
-    assert kept(bought, dp.merge([first, second])) > 0.95 * best
+    assert kept(bought, dp.merge([first, second])) > 0.97 * best
 
 
 @pytest.mark.parametrize("change", [lambda table: table[:, ::-1], lambda table: table * 10])

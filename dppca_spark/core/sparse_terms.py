@@ -15,7 +15,6 @@ from dppca_spark.core.batch import FAR, Batch, Rows, Vectors, bins_between, leng
 
 CONSTANT = 0.18
 """The last coordinate of a clipped row. It brings the rows' sum into their matrix, for 3% of the squared length."""
-ROW_LENGTH = math.sqrt(1 - CONSTANT**2)
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,8 @@ class ChosenCells:
 
     def __call__(self, batch: Batch) -> Vectors:
         rows = _in_radii(_chosen(batch.cells, self.columns), self.radius)
-        return Vectors(rows, ROW_LENGTH / np.maximum(lengths(rows), 1), np.full(rows.shape[0], CONSTANT))
+        weights = math.sqrt(1 - CONSTANT**2) / np.maximum(lengths(rows), 1)
+        return Vectors(rows, weights, np.full(rows.shape[0], CONSTANT))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from dppca_spark.options import Options
 def exact(passes: Passes, options: Options) -> Estimate:
     """The exact PCA that `options.method` names."""
     columns = passes.cells.columns
+    kendall.check_pairs(options, passes.people if options.method == "kendall" else 0)
     origin, unit = _means(passes)
     scale = frame.public_scale(options, columns)
     if options.method == "covariance":
@@ -59,7 +60,7 @@ def _kendall(
         covariance = moments.correlations * np.outer(spreads, spreads)
         along = (found.directions * (covariance @ found.directions)).sum(axis=0)
         found = scores.with_scree(found, np.maximum(np.r_[along, covariance.trace() - along.sum()], 0))
-    return replace(found, diagnostics=found.diagnostics | {"pairs": design})
+    return kendall.noted(found, pairs=design)
 
 
 def _means(passes: Passes) -> tuple[np.ndarray, np.ndarray]:

@@ -7,6 +7,7 @@ how directions, shares and errors follow from it.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -22,14 +23,18 @@ from dppca_spark.methods import directions, frame, schedule
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.options import Options
 
-_AUTO_SECONDS, _AUTO_EXACT_ROWS, MOST_ALL_PAIRS = 2.0, 100_000, 10**7
+_AUTO_SECONDS, _AUTO_EXACT_ROWS, _MOST_ALL_PAIRS = 2.0, 100_000, 10**7
 """Noise hides what all pairs gain over groups, so a private fit takes them only while they are this cheap."""
 _FOR_FILLING = 0.5
 """A center that only fills missing cells may be rough, so its steps get this part of their usual shares."""
+RARE = 0.01
+"""Sizes that fewer of the rows have set no scale."""
 GAPS, _LEAST_PRESENT = 0.015, 0.25
 """The share for counting missing cells. An emptier column is not scaled up further, or its noise would lead."""
 _UNDERWEIGHT = 0.4
 """In elliptical data a column's weight in the signs is always well above this part of its share of the variance."""
+FOR_ORDINARY = 'For ordinary PCA, use `estimator="classical"`.'
+_TOO_FEW = "The rows are too few to find a center and scales. Ask for neither, or give a public `scale`."
 _X = np.exp(np.arange(-30, 80, 0.5))
 """The trapezoid rule in log x converges geometrically. This range serves shares down to 1e-16."""
 
@@ -60,7 +65,8 @@ class Placed(NamedTuple):
     scale: np.ndarray
     standardized: np.ndarray
     """Marks the columns whose scale this fit has measured."""
-    deviations: np.ndarray | None = None
+    deviations: np.ndarray
+    """0 where they were not measured."""
 
     @property
     def divisors(self) -> np.ndarray:
@@ -69,7 +75,8 @@ class Placed(NamedTuple):
 
 def read_first(table: PrivateTable, options: Options, start: Start | None) -> None:
     """Read what can be read before the count has noise."""
-    if _asks_for_frame(options) or _fills(options):
+    check_pairs(options, 0 if table.private_count else table.n)
+    if _asks_for_frame(options) or _fills(options) or table.cells.skips:
         table.read_sample(schedule.sample_size(len(table.columns), table.mu))
 
 
@@ -89,35 +96,49 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
     width = len(table.columns)
     enough = table.n >= schedule.least_rows(width, table.mu)
     asked, fills = _asks_for_frame(options), _fills(options) and enough
-    sample = frame.Sampled(table, 1.0 if asked else _FOR_FILLING) if asked or fills else None
-    placed = place(table, options, start, sample)
+    weight = schedule.survey_weight(options, table.n, width, table.mu) * (1.0 if asked else _FOR_FILLING)
+    sample = frame.Sampled(table, weight) if asked or fills or table.cells.skips else None
+    placed = place(table, options, start, sample, centers=asked or fills)
     both = shares_present(sample) if sample and fills else np.ones((width, width))
     design = pair_design(options, table.n, width)
     center = np.full(width, np.nan) if placed.center is None else placed.center
     query = PairSum(center, placed.divisors, design.get("group_size", 0))
-    matrix, sigma = table.measure("directions", query, table.left - keep)
+    matrix, sigma = table.measure("directions", query, for_matrix(table, keep))
     signs = signs_of(table, placed, matrix / both, math.sqrt(sigma) / np.diag(both))
     spherical = options.spatial_sign.name == "spherical"
-    found = principal(signs, options.k, "kendall", spherical)
     findings = about_columns(signs, placed, spherical)
     if asked and not enough and not start:
-        text = "The table has too few rows to find its center and scales, so they may be far off."
-        findings += (Finding("weak_columns", f"{text} Ask only for the directions, with a public `scale`."),)
-    return replace(
-        found, diagnostics=found.diagnostics | {"pairs": design}, findings=findings + found.findings
-    )
+        findings += [Finding("weak_columns", _TOO_FEW)]
+    return noted(principal(signs, options.k, "kendall", spherical), findings, pairs=design, **usable(sample))
+
+
+def for_matrix(table: PrivateTable, keep: float) -> float:
+    """All that is left but the share to keep. If the earlier steps took much, the later ones give way too."""
+    return max(table.left - keep, table.left * (1 - keep) / 2)
+
+
+def usable(sample: frame.Sampled | None) -> dict[str, Any]:
+    """The diagnostic that says how many rows were not skipped."""
+    return {"usable_rows": sample.people / sample.rate} if sample and sample.table.cells.skips else {}
+
+
+def noted(found: Estimate, findings: Sequence[Finding] = (), **diagnostics: Any) -> Estimate:
+    """The estimate with further warnings and diagnostics."""
+    return replace(found, findings=(*findings, *found.findings), diagnostics=found.diagnostics | diagnostics)
 
 
 def pair_design(options: Options, rows: float, width: int) -> dict[str, Any]:
     """Which pairs are compared, for a public or noisy number of rows."""
-    if options.pairs == "all" and rows > MOST_ALL_PAIRS and options.neighbors == "replace":
-        raise OptionError(f'All pairs of over {MOST_ALL_PAIRS:,} rows take too long. Use `pairs="groups"`.')
-    cheap = (
-        rows**2 / 2 * pair_seconds(width) <= _AUTO_SECONDS if options.private else rows <= _AUTO_EXACT_ROWS
-    )
-    if (options.pairs == "all" and rows <= MOST_ALL_PAIRS) or (options.pairs == "auto" and cheap):
+    most = math.sqrt(2 * _AUTO_SECONDS / pair_seconds(width)) if options.private else _AUTO_EXACT_ROWS
+    if rows <= {"all": _MOST_ALL_PAIRS, "auto": most, "groups": 0}[options.pairs]:
         return {"design": "all"}
     return {"design": "groups", "group_size": options.group_size}
+
+
+def check_pairs(options: Options, rows: float) -> None:
+    """For a public count. A secret one may cause no refusal, so there groups take the place of too many pairs."""
+    if options.pairs == "all" and rows > _MOST_ALL_PAIRS:
+        raise OptionError(f'All pairs of over {_MOST_ALL_PAIRS:,} rows take too long. Use `pairs="groups"`.')
 
 
 def _asks_for_frame(options: Options) -> bool:
@@ -129,18 +150,17 @@ def _fills(options: Options) -> bool:
     return options.on_invalid == "fill" and (options.calibration != "paper" or _asks_for_frame(options))
 
 
-def place(table: PrivateTable, options: Options, start: Start | None, sample: frame.Sampled | None) -> Placed:
-    """The earlier release's centers and scales. Those that it lacks are measured, if there is a `sample`."""
-    scale, center = frame.public_scale(options, table.columns), np.full(len(table.columns), np.nan)
+def place(table: PrivateTable, options: Options, start: Start | None, sample: Any, centers: bool) -> Placed:
+    """The earlier release's centers and scales. The scales that it lacks are measured, and so are any `centers`."""
+    scale, center = frame.public_scale(options, table.columns, start), np.full(len(table.columns), np.nan)
     standardize = options.standardize or bool(start and start.standardize)
     if start:
         places = frame.by_name(start.columns, table.columns)
         center = center if start.center is None else np.append(start.center, np.nan)[places]
         scale = np.where(places < 0, scale, 1.0 if start.scale is None else start.scale[places])
-    own, deviations = np.isnan(scale) & standardize, None
-    if own.any() or (sample and np.isnan(center).any()):
-        sample = sample or frame.Sampled(table)
-        found = frame.refined(sample, frame.spread(sample, *frame.locate(sample)))
+    own, deviations = np.isnan(scale) & standardize, np.zeros(len(scale))
+    if own.any() or (centers and np.isnan(center).any()):
+        found = frame.survey(sample or frame.Sampled(table), RARE)
         center, deviations = np.where(np.isnan(center), found.center, center), found.scale * found.varies
         scale = np.where(own & found.varies.any(), deviations, scale)
     return Placed(None if np.isnan(center).any() else center, np.nan_to_num(scale, nan=1.0), own, deviations)
@@ -171,36 +191,30 @@ def shares_present(sample: frame.Sampled) -> np.ndarray:
 def signs_of(table: PrivateTable, placed: Placed, matrix: np.ndarray, noise: np.ndarray) -> Signs:
     """What is released of a measured matrix: a column that was left out has neither weight nor noise."""
     used, scale = placed.scale > 0, None if (placed.scale == 1).all() else placed.scale
-    return Signs(
-        tuple(table.columns), matrix * np.outer(used, used), noise * used, table.n, placed.center, scale
-    )
+    matrix = matrix * np.outer(used, used)
+    return Signs(tuple(table.columns), matrix, noise * used, table.n, placed.center, scale)
 
 
-def about_columns(signs: Signs, placed: Placed, spherical: bool = True) -> tuple[Finding, ...]:
+def about_columns(signs: Signs, placed: Placed, spherical: bool = True) -> list[Finding]:
     """Warns of columns that were left out, and of those whose variance lies in too few rows to weigh in the signs."""
-    skewed = np.zeros(len(signs.columns), bool)
-    if spherical and placed.deviations is not None and (sizes := placed.deviations / placed.divisors).any():
-        shares = proportions((sizes / sizes.max()) ** 2)
-        skewed = np.diag(signs.matrix) + 3 * signs.noise**2 < _UNDERWEIGHT * shares * np.trace(signs.matrix)
-    ordinary = 'For ordinary PCA, use `estimator="classical"`.'
-    cases = (
-        (
-            "weak_columns",
-            placed.scale == 0,
-            f"These columns showed no spread, and have no weight: {{}}. {ordinary}",
-        ),
-        (
-            "not_ordinary",
-            skewed,
-            "These columns are very skewed, or equal in most rows: {}. So the directions differ from ordinary "
-            f"PCA's, however many rows there are. {ordinary}",
-        ),
-    )
-    named = ((code, tuple(compress(signs.columns, marked)), text) for code, marked, text in cases)
-    return tuple(Finding(code, text.format(listed(names)), names) for code, names, text in named if names)
+    cases = [("weak_columns", placed.scale == 0, "showed no spread, and have no weight")]
+    if spherical and (sizes := placed.deviations / placed.divisors).any():
+        expected = proportions((sizes / sizes.max()) ** 2) * np.trace(signs.matrix)
+        skewed = np.diag(signs.matrix) + 3 * signs.noise**2 < _UNDERWEIGHT * expected
+        cases += [("not_ordinary", skewed, "are very skewed, so the directions differ from ordinary PCA's")]
+    return [
+        Finding(code, f"These columns {what}: {listed(names)}. {FOR_ORDINARY}", names)
+        for code, marked, what in cases
+        if (names := tuple(compress(signs.columns, marked)))
+    ]
 
 
-def listed(names: Any) -> str:
+def drifted(how: str) -> Finding:
+    advice = "Fit once without `start_from`, and start from that release."
+    return Finding("stale_start", f"The data has drifted: {how}, so the directions may be wrong. {advice}")
+
+
+def listed(names: Sequence[str]) -> str:
     """The first few names, for a message."""
     shown = ", ".join(f'"{printable(name)}"' for name in names[:5])
     return shown + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
@@ -209,31 +223,25 @@ def listed(names: Any) -> str:
 def principal(signs: Signs, k: int | float, estimator: str | None, spherical: bool) -> Estimate:
     """The first k directions. Only spherical signs tell the shares of the variance. It is free post-processing."""
     values, vectors = directions.decompose(signs.matrix)
-    k = min(int(k), len(values))
-    found = Estimate(
-        estimator,
-        signs.columns,
-        signs.matrix,
-        values,
-        vectors[:, :k].copy(),
-        variance_shares=variance_shares(values) if spherical else None,
-        center=signs.center,
-        scale=signs.scale,
-        diagnostics={"measured_shares": 0, "column_noise": signs.noise.tolist()},
-    )
+    found = Estimate(estimator, signs.columns, signs.matrix, values, vectors[:, : int(k)].copy())
+    shares = variance_shares(values) if spherical else None
+    found = replace(found, variance_shares=shares, center=signs.center, scale=signs.scale)
+    found = noted(found, measured_shares=0, column_noise=signs.noise.tolist())
     return with_errors(found, vectors, signs.noise) if signs.noise.any() else found
 
 
-def with_errors(found: Estimate, vectors: np.ndarray, noise: np.ndarray) -> Estimate:
-    """The estimate with the bounds on its angles, from fresh draws of a `noise` like that of `Signs`."""
-    random, size = np.random.default_rng(0), float(noise.max()) ** 2
+def with_errors(found: Estimate, vectors: np.ndarray, noise: np.ndarray, missed: Any = 0.0) -> Estimate:
+    """The estimate with the bounds on its angles, from fresh draws of a `noise` like that of `Signs`.
+
+    `missed` is the squared length that each true direction may have outside the matrix's columns.
+    """
+    random, size, k = np.random.default_rng(0), float(noise.max()) ** 2, found.directions.shape[1]
     normals = (random.standard_normal(vectors.shape) for _ in range(directions.draws_for(len(noise))))
     drawn = ((found.matrix + (one + one.T) * np.outer(noise / 2, noise)) / size for one in normals)
-    errors, spans = directions.angle_errors(
-        found.eigenvalues / size, vectors, found.directions.shape[1], drawn
-    )
-    stated = {"noise": (noise**2 @ vectors**2).tolist(), "span_errors": spans.tolist()}
-    return replace(found, angle_errors=errors, diagnostics=found.diagnostics | stated)
+    sines = np.sin(np.radians(directions.angle_errors(found.eigenvalues / size, vectors, k, drawn)))
+    errors, spans = np.degrees(np.arcsin(np.sqrt(np.minimum(sines**2 + missed, 1))))
+    found = replace(found, angle_errors=errors)
+    return noted(found, noise=(noise**2 @ vectors**2).tolist(), span_errors=spans.tolist())
 
 
 def pooled(first: Signs, other: Signs) -> Signs:
@@ -248,9 +256,8 @@ def pooled(first: Signs, other: Signs) -> Signs:
 
     matrix = first.matrix + weight * (other.matrix[np.ix_(places, places)] - first.matrix)
     noise = np.sqrt(np.hypot((1 - weight) * first.noise**2, weight * other.noise[places] ** 2))
-    return Signs(
-        first.columns, matrix, noise, count, mean(first.center, other.center), mean(first.scale, other.scale)
-    )
+    center, scale = mean(first.center, other.center), mean(first.scale, other.scale)
+    return Signs(first.columns, matrix, noise, count, center, scale)
 
 
 def proportions(values: np.ndarray) -> np.ndarray:

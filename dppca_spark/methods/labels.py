@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,19 +20,17 @@ SURE_SIGMAS = 9
 _LEAST_SHARE, _MOST_SHARE = 0.02, 0.15
 
 
-class Labels(NamedTuple):
-    diagnostics: dict[str, Any]
-    findings: list[Finding]
-
-
 def share(rows: float, mu: float, columns: int, items: bool) -> float:
     """Enough, within limits, to find a label of one row in 100, or an item of one person in 1,000."""
     weight = rows / 1000 / math.sqrt(USUAL_ITEMS) if items else rows / 100 / math.sqrt(columns)
     return float(np.clip((SURE_SIGMAS / (weight * mu)) ** 2, _LEAST_SHARE, _MOST_SHARE))
 
 
-def find(table: PrivateTable, options: Options) -> Labels:
-    """Give the table a column for each of the commonest labels. For items, that chooses the columns too."""
+def find(table: PrivateTable, options: Options) -> tuple[dict[str, Any], list[Finding]]:
+    """Give the table a column for each of the commonest labels. For items, that chooses the columns too.
+
+    Returns the release's diagnostics and warnings.
+    """
     items, sources = options.item_column is not None, list(table.unlisted)
     found = table.find_labels(share(table.n, table.mu, len(sources), items) * table.left)
     most = min(MOST_LABELS, (MAX_WIDTH - len(table.columns)) // len(sources))
@@ -46,17 +44,18 @@ def find(table: PrivateTable, options: Options) -> Labels:
     findings = [_none_found(source, fewest, items) for source in sources if not used[source]]
     if not table.columns:
         raise NotReady(f"{findings[0].text} The table has no other column, so nothing was released.")
-    # A row adds 1 / sqrt(m) to each of its m labels. How many a person has is not known.
-    rows = {source: sum(map(found.weights[source].get, used[source])) for source in sources}  # type: ignore[arg-type]
-    others = {name: max(1 - one * math.sqrt(len(sources)) / table.n, 0.0) for name, one in rows.items()}
-    known = {} if options.privacy_unit else {"other_labels": others}
-    return Labels(known | {"label_threshold": fewest}, findings)
+    stated: dict[str, Any] = {"label_threshold": fewest}
+    if not options.privacy_unit:  # A row adds 1 / sqrt(m) to each of its m labels. A person's m is not known.
+        seen = {name: sum(found.weights[name][label] for label in used[name]) for name in sources}
+        each = math.sqrt(len(sources)) / table.n
+        stated["other_labels"] = {name: max(1 - total * each, 0.0) for name, total in seen.items()}
+    return stated, findings
 
 
 def _none_found(source: str, fewest: float, items: bool) -> Finding:
     kind, option = ("item", "items") if items else ("label", "categories")
     text = (
-        f'No {kind} of "{printable(source)}" was found: each needs at least about {fewest:,.0f} people. If the column '
-        f"holds IDs or free text, leave it out. Otherwise group its {kind}s by a public rule, or list them in `{option}`."
+        f'No {kind} of "{printable(source)}" was found: each needs about {fewest:,.0f} people or more. If it holds IDs '
+        f"or free text, leave it out. Otherwise group its {kind}s by a public rule, or list them in `{option}`."
     )
     return Finding("unseen_label", text, (source,))

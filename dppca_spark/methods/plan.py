@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from bisect import bisect_left
+from dataclasses import asdict, dataclass, field, replace
+from decimal import ROUND_DOWN, Context
 from numbers import Real
 from typing import Any
 
@@ -18,197 +19,162 @@ from dppca_spark.methods.estimate import Estimate
 from dppca_spark.options import MAX_WIDTH, Options
 
 _SENSITIVITIES = {"count": COUNTS, "center": VECTORS, "pull": VECTORS, "drift": VECTORS}
-_LEAST_EPSILON, _MOST_EPSILON = 1e-4, 100.0  # Below the least, delta alone sets the noise.
+_EPSILONS = [digits / 10**power for power in range(5, 0, -1) for digits in range(100, 1000)]
+"""Those of three digits from 0.001 to 99.9, among which `angle` chooses."""
+_LEAST_FOR_MATRIX = 0.05
 _TRUSTED_DEGREES = 30  # A direction with a larger error may owe its gaps to the noise.
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Plan:
     """What to expect of a fit. `epsilon` is what one release may spend, and `total_epsilon` what all cost."""
 
     rows: int
     width: int
-    epsilon: float
-    delta: float
+    estimator: str | None
+    delta: float | None
     releases: int
     total_epsilon: float
-    estimator: str
-    least_rows: int
+    epsilon: float = 0.0
+    least_rows: int = 0
     """With fewer, the fit stops after its count, or its directions are mostly noise."""
-    lacks_rows: bool
-    sigma: float
+    lacks_rows: bool = False
+    sigma: float = 0.0
     """The noise on the matrix's diagonal. For `classical` it is in units of the clipping norm squared."""
-    resolvable_gap: float
+    resolvable_gap: float = 0.0
     """The smallest gap between eigenvalues that stands out from that noise."""
-    steps: list[dict[str, Any]]
-    """As they usually go. A fit may need more or fewer."""
-    pairs: dict[str, Any] | None
-    max_columns: int | None
-    item_rows: int | None
+    pairs: dict[str, Any] | None = None
+    max_columns: int | None = None
+    item_rows: int | None = None
     """The rows that a wide table's column or an unlisted label needs, if they have no other."""
-    angle_errors: list[float]
-    warnings: list[str]
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    angle_errors: list[float] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
     def summary(self, verbose: bool = False) -> str:
         """The answer, and if `verbose` the noise of each step."""
-        lines = [*self._answer(), *(f"Warning: {text}" for text in self.warnings)]
+        name = "g-DPPCA" if self.estimator == "kendall" else self.estimator
+        lines = [
+            f"At epsilon {self.epsilon:g} and delta {self.delta:g}, {self.rows:,} rows of {self.width:,} columns are "
+            f"{'too few' if self.lacks_rows else 'enough'} for {name}, which needs about {self.least_rows:,}."
+        ]
+        if self.releases > 1:
+            lines.insert(0, f"Each of {self.releases:,} releases may spend epsilon {self.epsilon:g}.")
+        if self.angle_errors:
+            angles = ", ".join(f"{angle:.2g}" for angle in self.angle_errors)
+            lines += [f"Nine times in ten, the noise turns the directions by at most {angles} degrees."]
+        if self.item_rows:
+            lines += [
+                f"An item or label needs {self.item_rows:,} rows, or five times that if each row has 25."
+            ]
+        lines += [f"Warning: {text}" for text in self.warnings]
         if verbose:
-            lines += ["", f"Noise can mix eigenvalues within {self.resolvable_gap:.3g} of each other.", ""]
-            lines += [f"{'step':16}{'share':>8}{'sigma':>12}"]
+            lines += ["", f"{'step':16}{'share':>8}{'sigma':>12}"]
             lines += [f"{one['name']:16}{one['share']:8.1%}{one['sigma']:12.4g}" for one in self.steps]
         return "\n".join(lines)
 
-    def __repr__(self) -> str:
-        return self.summary()
-
-    def _answer(self) -> Iterator[str]:
-        if self.releases > 1:
-            yield (
-                f"Each of {self.releases:,} releases may spend epsilon {self.epsilon:g}, "
-                f"and together they cost {self.total_epsilon:g}."
-            )
-        name = "g-DPPCA" if self.estimator == "kendall" else self.estimator
-        yield (
-            f"At epsilon {self.epsilon:g} and delta {self.delta:g}, {self.rows:,} rows of {self.width:,} columns are "
-            f"{'too few' if self.lacks_rows else 'enough'} for {name}, which needs about {self.least_rows:,}."
-        )
-        if self.angle_errors:
-            angles = ", ".join(f"{angle:.2g}" for angle in self.angle_errors)
-            yield f"Nine times in ten, the noise turns the directions by at most {angles} degrees."
-        if self.max_columns:
-            yield f"It chooses at most {self.max_columns:,} columns."
-        if self.item_rows:
-            yield f"An item or label needs {self.item_rows:,} rows to be seen, or {5 * self.item_rows:,} if each has 25."
+    __repr__ = summary
 
 
-def plan(
-    rows: Any, width: Any, options: Options, releases: Any = 1, like: Any = None, angle: Any = None
-) -> Plan:
+def plan(rows: Any, width: Any, options: Options, releases: Any, like: Any, angle: Any) -> Plan:
     """`like` is a release of a similar table. With `angle`, the plan has the least epsilon that gives that error."""
-    if not options.private or (like is not None and not like.privacy):
-        raise OptionError("A plan is for a private fit. Drop `method`, and give a private release as `like`.")
-    width = like.column_choice["width"] if like is not None and like.column_choice else width
-    width = len(options.items) if width is None and options.items else width
-    for name, value, least in (("rows", rows, 2), ("width", width, 1), ("releases", releases, 1)):
-        if isinstance(value, bool) or not (
-            isinstance(value, Real) and least <= value < 1e15 and value % 1 == 0
-        ):
-            raise OptionError(f"`{name}` must be a whole number from {least} up, not {value!r}.")
-    if options.k > width and options.k != 2:
+    if not options.private or (like and like.estimator != options.estimator):
+        raise OptionError("A plan is for a private fit, and `like` must be a release of its `estimator`.")
+    if like and like.column_choice:
+        width = like.column_choice["width"]
+    rows, width = _whole("rows", rows), _whole("width", width or len(options.items or ()))
+    if options.k > max(width, 2):
         raise OptionError(f"`k` is {options.k}, but the number of columns is {width}.")
 
     def at(epsilon: Any) -> Plan:
-        return _planned(int(rows), int(width), options, epsilon, int(releases), like)
+        asked = Plan(rows, width, options.estimator, options.delta, _whole("releases", releases), epsilon)
+        return _completed(asked, options, like)
 
     if angle is None:
         return at(options.epsilon)
-    if like is None or not (isinstance(angle, Real) and 0 < float(angle) < 90):
-        raise OptionError(
-            "`angle` takes degrees between 0 and 90, and a release of a similar table as `like`."
-        )
-    low, high = _LEAST_EPSILON * math.sqrt(releases), _MOST_EPSILON
-    while high > 1.002 * low:
-        found = at(middle := math.sqrt(low * high))
-        enough = max(found.angle_errors) <= float(angle) and not found.lacks_rows
-        low, high = (low, middle) if enough else (middle, high)
-    if high == _MOST_EPSILON:
-        raise OptionError(
-            f"Even an `epsilon` of {high:g} is not enough. Plan for more `rows` or a larger `angle`."
-        )
-    found = at(_rounded(high, 3, math.ceil))
-    if max(like.angle_errors[: len(found.angle_errors)]) < _TRUSTED_DEGREES:
-        return found
-    doubt = "The directions of `like` are not all firm, so they may need far more. Plan for a smaller `k`."
-    return replace(found, warnings=[*found.warnings, doubt])
+    if not (like and isinstance(angle, int | float) and 0 < angle < 90):
+        raise OptionError("`angle` takes degrees between 0 and 90, and a similar release as `like`.")
+
+    def enough(epsilon: float) -> bool:
+        return max((found := at(epsilon)).angle_errors) <= angle and not found.lacks_rows
+
+    if not enough(_EPSILONS[-1]):
+        raise OptionError("No useful `epsilon` is enough. Plan for more `rows` or a larger `angle`.")
+    found = at(_EPSILONS[bisect_left(_EPSILONS, True, key=enough)])
+    if max(like.angle_errors[: len(found.angle_errors)]) > _TRUSTED_DEGREES:
+        found.warnings += ["The directions of `like` are not firm, so they may need far more. Lower `k`."]
+    return found
 
 
-def _planned(rows: int, width: int, options: Options, total: float, releases: int, like: Any) -> Plan:
-    delta, replaces = options.delta or 0.0, options.neighbors == "replace"
-    items = options.item_column is not None and not options.items
-    unlisted = items + list((options.categories or {}).values()).count(None)
-    terms: dict[str, Any] = {"calibration": options.calibration, "finds_labels": bool(unlisted)}
-    promise = Promise(total, delta, neighbors=str(options.neighbors), **terms)
-    if releases > 1:  # Each release's chance of showing a label comes out of the ledger's delta.
-        left = delta - releases * promise.threshold_delta
-        if left <= 0:
-            raise OptionError("So many `releases` that find labels use up `delta`. List the labels.")
-        each = epsilon_of(Budget(total, left).mu / math.sqrt(releases), delta) * (1 - 1e-8)
-        promise = replace(promise, epsilon=_rounded(max(each, 1e-9), 4, math.floor))
-    mu, started = promise.mu(rows if replaces else 0), options.start_from is not None
-    is_wide = width > MAX_WIDTH or bool(options.max_columns)
-    if is_wide and options.estimator != "classical":
-        raise OptionError(
-            f'Above {MAX_WIDTH:,} columns a fit has to choose some. Use `estimator="classical"`.'
-        )
-    chosen = min(options.max_columns or labels.USUAL_COLUMNS, width) if is_wide else None
+def _whole(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 1 <= float(value) < 1e15 or value % 1:
+        raise OptionError(f"`{name}` must be a whole number from 1 up.")
+    return int(float(value))
+
+
+def _completed(plan: Plan, options: Options, like: Any) -> Plan:
+    """Fills in what follows from the table's shape and the budget."""
+    rows, width, started = plan.rows, plan.width, options.start_from is not None
+    replaces, items = options.neighbors == "replace", bool(options.item_column and not options.items)
+    unlisted = 0 if started else items + [*(options.categories or {}).values()].count(None)
+    promise = _promise_of_each(plan, options, bool(unlisted))
+    plan.epsilon, mu = promise.epsilon, promise.mu(rows if replaces else 0)
+    is_wide = width > MAX_WIDTH or bool(options.max_columns) or (items and not options.bars_choice)
+    if is_wide and options.bars_choice:
+        raise OptionError(f"Above {MAX_WIDTH:,} columns a fit has to choose some, but {options.bars_choice}.")
+    plan.max_columns = min(options.max_columns or labels.USUAL_COLUMNS, width) if is_wide else None
+    plan.pairs = kendall.pair_design(options, rows, width) if plan.estimator == "kendall" else None
 
     shares = {} if replaces else {"count": schedule.COUNT}
-    shares |= {"labels": labels.share(rows, mu, unlisted, items)} if unlisted and not started else {}
+    shares |= {"labels": labels.share(rows, mu, unlisted, items)} if unlisted else {}
     shares |= fit.method_of(options, is_wide).steps(options, rows, width, mu, started)
-    shares.pop("directions", None)
-    shares |= {"directions": max(1 - sum(shares.values()) - scores.share(options), 0.05)} | scores.steps(
-        options
-    )
-    pairwise, steps = options.estimator == "kendall", {}
-    for name, share in shares.items():
-        of_pairs = pairwise and name == "directions"
-        sensitivity = (PAIRS if of_pairs else _SENSITIVITIES.get(name, NONNEGATIVE))[0 if replaces else 1]
-        sensitivity *= options.spatial_sign.bound**2 / rows if of_pairs else 1.0
-        steps[name] = {
-            "sensitivity": sensitivity,
-            "sigma": sensitivity / mu / math.sqrt(share),
-            "share": share,
-        }
+    shares["directions"] = max(1 - sum(shares.values()) - scores.share(options), _LEAST_FOR_MATRIX)
+    size, sigmas = options.spatial_sign.bound**2, {}
+    for name, share in (shares | scores.steps(options)).items():
+        kind = PAIRS if plan.pairs and name == "directions" else _SENSITIVITIES.get(name, NONNEGATIVE)
+        sensitivity = (kind.replaced if replaces else kind.added) * (size / rows if kind is PAIRS else 1)
+        sigmas[name] = sensitivity / mu / math.sqrt(share)
+        plan.steps.append({"name": name, "sensitivity": sensitivity, "sigma": sigmas[name], "share": share})
 
-    sigma = steps["directions"]["sigma"] / (1 if pairwise else rows)
-    gap = sigma * math.sqrt(2 * (chosen or width))
-    # The eigenvalues add up to the sign's bound squared at most, so a gap of a quarter of that is a large one.
-    least = max(
-        fit.least_rows(options, width, mu, started, is_wide), 4 * rows * gap / options.spatial_sign.bound**2
+    plan.sigma = sigmas["directions"] / (1 if plan.pairs else rows)
+    plan.resolvable_gap = plan.sigma * math.sqrt(2 * (plan.max_columns or width))
+    # The eigenvalues add up to `size` at most, so a gap of a quarter of that is a large one.
+    for_gap = 4 * rows * plan.resolvable_gap / size
+    plan.least_rows = math.ceil(max(fit.least_rows(options, width, mu, started, is_wide), for_gap))
+    plan.lacks_rows = rows < plan.least_rows
+    plan.warnings += ["Use more rows, a larger `epsilon` or fewer columns."] * plan.lacks_rows
+    seen = (
+        sigmas.get("weights", 0) * (wide.threshold(width) + 2),
+        sigmas.get("labels", 0) * labels.SURE_SIGMAS,
     )
-    sigmas = {"weights": wide.threshold(width) + 2, "labels": labels.SURE_SIGMAS}
-    needs = [math.ceil(count * steps[name]["sigma"]) for name, count in sigmas.items() if name in steps]
-    return Plan(
-        rows,
-        width,
-        promise.epsilon,
-        delta,
-        releases,
-        total,
-        str(options.estimator),
-        math.ceil(least),
-        rows < least,
-        sigma,
-        gap,
-        [{"name": name, **step} for name, step in steps.items()],
-        kendall.pair_design(options, rows, width) if pairwise else None,
-        chosen,
-        max(needs, default=None),
-        [] if like is None else _angles(like, options, sigma),
-        ["The table is too small. Use more rows, a larger `epsilon` or fewer columns."]
-        if rows < least
-        else [],
-    )
+    plan.item_rows = math.ceil(max(seen)) or None
+    plan.angle_errors = _angles(like, int(options.k) or like.k, plan.sigma) if like else []
+    return plan
 
 
-def _angles(like: Any, options: Options, sigma: float) -> list[float]:
+def _promise_of_each(plan: Plan, options: Options, finds_labels: bool) -> Promise:
+    """That of one release, with its epsilon rounded down to four digits."""
+    whole = Promise(plan.total_epsilon, plan.delta or 0.0, None, str(options.neighbors))
+    whole = replace(whole, calibration=options.calibration, finds_labels=finds_labels)
+    if plan.releases == 1:
+        return whole
+    # Each release's chance of showing a label comes out of the total delta.
+    left = whole.delta - plan.releases * whole.threshold_delta
+    if left <= 0:
+        raise OptionError("So many `releases` that find labels would use up `delta`. List the labels.")
+    each = epsilon_of(Budget(whole.epsilon, left).mu / math.sqrt(plan.releases), whole.delta) * (1 - 1e-8)
+    return replace(whole, epsilon=float(Context(4, ROUND_DOWN).create_decimal(each)))
+
+
+def _angles(like: Any, k: int, sigma: float) -> list[float]:
     """From the earlier release's eigenvalues, with its noise scaled to this plan's."""
-    if like.estimator != options.estimator:
-        raise OptionError(f'`like` was fitted with `estimator="{like.estimator}"`. Plan for the same.')
     earlier = [step["sigma"] for step in like.privacy["steps"] if step["name"] == "directions"][-1]
     parts = like.privacy.get("parts", 1)
     earlier /= math.sqrt(parts) * (1 if like.estimator == "kendall" else like.n / parts)
-    values, k = like.eigenvalues, int(options.k) or like.k
-    noise, axes = np.sqrt(np.array(like.diagnostics["noise"]) * sigma / earlier), np.eye(len(values))
-    errors = kendall.with_errors(
-        Estimate(None, (), np.diag(values), values, axes[:, :k]), axes, noise
-    ).angle_errors
-    return np.asarray(errors).tolist()
-
-
-def _rounded(value: float, digits: int, way: Any) -> float:
-    factor = 10.0 ** (digits - 1 - math.floor(math.log10(value)))
-    return way(value * factor) / factor
+    values, axes = like.eigenvalues, np.eye(len(like.eigenvalues))
+    noise = np.sqrt(np.array(like.diagnostics["noise"]) * sigma / earlier)
+    found = kendall.with_errors(Estimate(None, (), np.diag(values), values, axes[:, :k]), axes, noise)
+    return np.asarray(found.angle_errors).tolist()

@@ -21,8 +21,6 @@ from dppca_spark.options import MAX_CELLS, Options
 _WEIGHTS = {"scale": 0.4, "directions": 0.3, "center": 0.1, "scree": 0.1, "histogram": 0.1}
 """For the parts that the option `shares` does not name."""
 _SIZES = np.exp2(np.arange(-330.0, 331))
-_RARE = 0.01
-"""Sizes that fewer of the rows have do not set a score's variance."""
 _FEWEST_BINS, _MOST_BINS = 4, 100  # Fewer show no shape, and more are too small to see on a page.
 _FRAME = 3  # Deviations either side of the center, which hold nearly all of a Gaussian score.
 
@@ -51,11 +49,12 @@ def add(table: PrivateTable, options: Options, found: Estimate) -> Estimate:
         return found
     found = with_two_directions(found)
     cells = grid(found, options, table.n / table.sigma(Histogram, table.left), len(table.columns))
-    rows = (
-        found.moments.count / table.n if found.moments else found.diagnostics.get("clipping", {}).get("bound")
-    )
-    bound = max(rows or 1.0, 1.0) * 2 if table.by_person else 1.0  # Twice the usual rows count in full.
-    counts, sigma = table.measure("histogram", Histogram(cells, bound=bound), table.left)
+    bound = 1.0
+    if table.by_person:  # Up to twice the usual number of rows count in full.
+        bound = 2 * (
+            found.moments.count / table.n if found.moments else found.diagnostics["clipping"]["bound"]
+        )
+    counts, sigma = table.measure("histogram", Histogram(cells, bound=max(bound, 1.0)), table.left)
     total, doubt = float(counts.sum()), sigma * math.sqrt(len(counts))
     if table.by_person:  # The people's weights are scaled to add up to their number.
         factor = table.n / max(total, doubt)
@@ -72,29 +71,25 @@ def add(table: PrivateTable, options: Options, found: Estimate) -> Estimate:
 def _scores(found: Estimate, width: int, k: int | None = None) -> Scores:
     """The scores of the table's rows. A column that was not chosen has no weight."""
     places = np.arange(width) if found.chosen is None else found.chosen
-    center, divisors, loadings = (
-        np.zeros(width),
-        np.ones(width),
-        np.zeros((width, found.directions[:, :k].shape[1])),
-    )
-    center[places], loadings[places] = found.center, found.directions[:, :k]
+    chosen = found.directions[:, :k]
+    center, divisors, loadings = np.zeros(width), np.ones(width), np.zeros((width, chosen.shape[1]))
+    center[places], loadings[places] = found.center, chosen
     divisors[places] = 1.0 if found.scale is None else np.where(found.scale > 0, found.scale, np.inf)
     return Scores(Ellipsoid(center, divisors), loadings)
 
 
 def _variances(table: PrivateTable, found: Estimate, part: float) -> np.ndarray:
     """Of each score, and last of what they miss: a histogram finds a clipping bound for each, and then the squares."""
-    kept, scores = table.left * (1 - part), _scores(found, len(table.columns))
     people, slots = frame.Sampled(table).people, found.directions.shape[1] + 1
-    sizes = Histogram(ScoreSizes(scores, _SIZES), "sample")
-    counts, sigma = table.measure("scree sizes", sizes, max(table.left - kept, table.left * part / 2) / 2)
+    each, scores = table.left * part / 2, _scores(found, len(table.columns))
+    counts, sigma = table.measure("scree sizes", Histogram(ScoreSizes(scores, _SIZES), "sample"), each)
     bounds = np.ones(slots)
     for slot, row in enumerate(counts.reshape(slots, -1)[:, :-1]):
-        clear = np.flatnonzero(row > max(5 * sigma, _RARE * people / math.sqrt(slots)))
+        clear = np.flatnonzero(row > max(5 * sigma, kendall.RARE * people / math.sqrt(slots)))
         top = clear[-1] if len(clear) else np.convolve(row, [1, 2, 2, 1], "same").argmax()
         bounds[slot] = _SIZES[top] * (2 if row[top + 1 : top + 2].sum() > sigma else 1.2)
     squares = VectorSum(ScoreSquares(scores, bounds), "sample", nonnegative=True)
-    sums, sigma = table.measure("scree", squares, max(table.left - kept, table.left * part / 4))
+    sums, sigma = table.measure("scree", squares, min(each, table.left))
     return np.maximum(sums, sigma) / people * bounds**2
 
 
@@ -102,11 +97,8 @@ def with_scree(found: Estimate, variances: np.ndarray) -> Estimate:
     """With the measured variance of each score, and last of the rest, which is divided as for elliptical data."""
     k = len(variances) - 1
     later = variances[k] * kendall.variance_shares(found.eigenvalues[k:]) if k < len(found.columns) else []
-    shares, stated = (
-        kendall.proportions(np.r_[variances[:k], later]),
-        found.diagnostics | {"measured_shares": k},
-    )
-    return replace(found, scree=variances[:k], variance_shares=shares, diagnostics=stated)
+    shares = kendall.proportions(np.r_[variances[:k], later])
+    return kendall.noted(replace(found, scree=variances[:k], variance_shares=shares), measured_shares=k)
 
 
 def with_two_directions(found: Estimate) -> Estimate:
@@ -118,9 +110,8 @@ def with_two_directions(found: Estimate) -> Estimate:
         two = directions.principal(found.moments, 2, False, found.scale)
     else:
         two = wide.principal(found.moments, 2, found.diagnostics["variance_share"])
-    spans = {key: value for key, value in two.diagnostics.items() if key == "span_errors"}
-    changed = {key: getattr(two, key) for key in ("directions", "angle_errors", "scree")}
-    return replace(found, diagnostics=found.diagnostics | spans, **changed)
+    found = replace(found, directions=two.directions, angle_errors=two.angle_errors, scree=two.scree)
+    return kendall.noted(found, span_errors=two.diagnostics.get("span_errors"))
 
 
 def grid(found: Estimate, options: Options, signal: float, width: int) -> ScoreCell:
@@ -129,9 +120,8 @@ def grid(found: Estimate, options: Options, signal: float, width: int) -> ScoreC
     groups, spreads = len(options.groups or ()), np.sqrt(found.scree[:2])
     most = min(_MOST_BINS, math.isqrt(MAX_CELLS // max(groups, 1)))
     bins = options.bins or int(np.clip(round(1.5 * signal ** (1 / 3)), _FEWEST_BINS, most))
-    edges = np.outer(
-        np.where(spreads > 0, spreads, spreads.max() or 1.0), np.linspace(-_FRAME, _FRAME, bins + 1)
-    )
+    spreads = np.where(spreads > 0, spreads, spreads.max() or 1.0)
+    edges = np.outer(spreads, np.linspace(-_FRAME, _FRAME, bins + 1))
     return ScoreCell(_scores(found, width, 2), edges, groups)
 
 
@@ -151,16 +141,11 @@ def draw_points(histogram: Mapping[str, Any], n: int, group: Any, seed: int | No
     groups = histogram.get("groups", {})
     if group is not None and str(group) not in groups:
         raise OptionError(
-            f'The histogram has no group "{group}". It has: {kendall.listed([*groups]) or "none"}.'
+            f"The histogram has no such `group`. It has: {kendall.listed([*groups]) or 'none'}."
         )
     counts = np.array(histogram["counts"] if group is None else groups[str(group)], dtype=float)
     if not counts.any():
         raise OptionError("These counts are all zero, so there is nothing to draw from.")
-    random, edges = (
-        np.random.default_rng(seed),
-        (np.array(histogram[axis]) for axis in ("x_edges", "y_edges")),
-    )
-    cells = np.unravel_index(random.choice(counts.size, n, p=counts.ravel() / counts.sum()), counts.shape)
-    return np.column_stack(
-        [random.uniform(axis[i], axis[i + 1]) for axis, i in zip(edges, cells, strict=True)]
-    )
+    random, xs, ys = np.random.default_rng(seed), *map(np.array, (histogram["x_edges"], histogram["y_edges"]))
+    i, j = np.unravel_index(random.choice(counts.size, n, p=counts.ravel() / counts.sum()), counts.shape)
+    return np.column_stack([random.uniform(xs[i], xs[i + 1]), random.uniform(ys[j], ys[j + 1])])

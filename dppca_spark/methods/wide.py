@@ -9,37 +9,36 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
 
-from dppca_spark.core.queries import Count, Histogram, OuterSum, VectorSum
-from dppca_spark.core.sparse_terms import (
-    CONSTANT,
-    ROW_LENGTH,
-    ChosenCells,
-    ChosenLength,
-    ColumnWeights,
-    SquaresInAndOut,
-)
+from dppca_spark.core.queries import Histogram, OuterSum, VectorSum
+from dppca_spark.core.sparse_terms import CONSTANT, ChosenCells, ChosenLength, ColumnWeights, SquaresInAndOut
 from dppca_spark.core.table import Noisy, PrivateTable
 from dppca_spark.errors import Finding, OptionError
-from dppca_spark.methods import directions, frame, kendall, schedule
+from dppca_spark.methods import directions, frame, kendall
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.methods.labels import USUAL_COLUMNS
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
 
+_ROW_LENGTH = math.sqrt(1 - CONSTANT**2)
 _SAMPLE = 50_000
 """Enough people to show the clipping norm to a few percent."""
 _EMPTY_LET_THROUGH = 100
 """The threshold lets about so many empty columns pass. They cost little, and a higher one would lose real columns."""
-_CLIPPED_A_SIGMA = 72
+_CLIPPED_A_SIGMA = 120
 """Times the noise's largest eigenvalue: so many rows are clipped. Clipping long sparse rows mostly rescales them."""
 _EDGES = np.exp2(np.arange(-1320, 1321) / 4)
 _SHARE_RADII = 4
 """To measure what clipping took, whole rows are clipped again at so many clipping norms."""
+_FAR_EDGES, _FAR_LENGTHS = np.array([4.0, 16.0, 64.0]), np.array([6.0, 24.0, 64.0])
+"""In clipping norms: the bins in which rows beyond that are counted, and a length to stand for each."""
 _FIRST_BLOCK, _CLEAR_SQUARED = 8, 9
 """Ranks are put in blocks that double from the first size on. An entry of three deviations is real in any block."""
+_STALE = 0.7
+"""The columns of a start are stale once they hold less than this part of the share that they held then."""
 _WEIGHTS = VectorSum(ColumnWeights(), nonnegative=True)
 
 
@@ -50,9 +49,10 @@ def least_rows(mu: float) -> float:
 
 def steps(options: Options, rows: float, width: int, mu: float, started: bool) -> dict[str, float]:
     """The usual shares of the steps before the matrix."""
-    shares = {"share": float(np.clip((1500 / rows / mu) ** 2, 0.005, 0.05))}
+    shares = {"far rows": 0.005, "share": float(np.clip((1500 / rows / mu) ** 2, 0.005, 0.05))}
     lengths = {"radius": float(np.clip((200 / min(rows, _SAMPLE) / mu) ** 2, 0.005, 0.1))}
-    weights = {} if _items_are_found(options) else {"weights": 0.1}
+    # Items that are found have been weighed already.
+    weights = {} if options.item_column and not options.items else {"weights": 0.1}
     return shares if started else weights | lengths | shares
 
 
@@ -61,12 +61,10 @@ def threshold(width: int) -> float:
     return -NormalDist().inv_cdf(min(_EMPTY_LET_THROUGH / width, 0.5))
 
 
-def _items_are_found(options: Options) -> bool:
-    return options.item_column is not None and not options.items
-
-
 def read_first(table: PrivateTable, options: Options, start: Start | None) -> None:
     """The first pass, which needs no noisy value. With `start_from` it is the only one."""
+    if options.k > (most := options.max_columns or USUAL_COLUMNS):
+        raise OptionError(f"`k` is above {most:,}, the most columns that are chosen. Raise `max_columns`.")
     if start:
         table.prefetch(_last_queries(*_reused(table, options, start)))
     elif not table.unlisted:
@@ -82,15 +80,13 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
     else:
         weights = table.measure("weights", _WEIGHTS, shares["weights"]) if "weights" in shares else None
         chosen = _heaviest(weights, options) if weights else np.arange(len(table.columns))
-        radius = _radius(table, chosen, shares["radius"], table.left - keep)
-    of_squares, of_cells, of_rows = _last_queries(chosen, radius)
-    table.prefetch([of_squares, of_cells, of_rows])
-    rows = table.n
-    if table.private_count or table.cells.skips:
-        usable, sigma = table.measure("usable rows", of_rows, schedule.within(table, schedule.COUNT))
-        rows = max(float(usable[0]), sigma)
+        radius = _radius(table, chosen, shares["radius"], kendall.for_matrix(table, keep))
+    of_lengths, of_squares, of_cells = queries = _last_queries(chosen, radius)
+    table.prefetch(queries)
+    lengths = table.measure("far rows", of_lengths, shares["far rows"])
     squares = table.measure("share", of_squares, shares["share"])
-    sums = table.measure("directions", of_cells, table.left - keep)
+    sums = table.measure("directions", of_cells, kendall.for_matrix(table, keep))
+    rows = max(float(lengths.values.sum()), lengths.sigma) if table.cells.skips else table.n
     moments, restored = _moments([table.columns[place] for place in chosen], sums, squares, rows, radius)
     # The other columns are too rare to have a mean.
     variance = max(float(np.trace(moments.matrix)), float(moments.noise[0]) ** 2)
@@ -99,26 +95,22 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
     share = float(inside / (inside + max(squares.values[1], 0.0)))
     found = principal(moments, options.k, share)
     findings = _about_choice(weights, len(chosen), share, in_means / (variance + in_means), options.k)
-    if start and _has_drifted(start, moments, share, restored):
-        text = (
-            "The data has drifted: the rows no longer fit the columns or the clipping norm of `start_from`."
-        )
-        findings += (Finding("stale_start", f"{text} Fit once without it, and start from that release."),)
-    elif restored > 2:
-        text = "A few rows are so long that clipping cut off most of the variance, and may have lost a direction."
-        findings += (Finding("rare_variance", f"{text} Take the logarithms of skewed values first."),)
-    stated = {"clipping": {"radius": radius}} | (
-        {"usable_rows": min(rows, table.n)} if table.cells.skips else {}
-    )
-    return replace(
-        found, chosen=chosen, diagnostics=found.diagnostics | stated, findings=findings + found.findings
-    )
+    if start and (restored > 2 or share < _STALE * start.diagnostics.get("variance_share", 0)):
+        findings += [kendall.drifted("the rows no longer fit the chosen columns or the clipping norm")]
+    far = np.where(lengths.values > 4 * lengths.sigma, lengths.values, 0.0)[1:]
+    lost = far @ (_FAR_LENGTHS**2 - _SHARE_RADII**2) / rows * radius**2
+    if restored > 2 or lost > found.eigenvalues[found.directions.shape[1] - 1] / 2:
+        text = "Clipping a few very long rows cut off much of the variance, and may have lost a direction."
+        findings += [Finding("rare_variance", f"{text} Take the logarithms of skewed values first.")]
+    usable = {"usable_rows": min(rows, table.n)} if table.cells.skips else {}
+    return kendall.noted(replace(found, chosen=chosen), findings, clipping={"radius": radius}, **usable)
 
 
 def principal(moments: Moments, k: int | float, chosen_share: float) -> Estimate:
     """The PCA of the chosen columns, which hold this share of the table's variance. It is free post-processing.
 
-    The errors go by the noise before shrinking, and do not cover the columns that were left out.
+    The errors go by the noise before shrinking, and allow for the columns that were left out. Those are taken to load
+    as the lighter half of the chosen ones do, up to twice that half's variance.
     """
     noise = moments.noise * moments.unit
     matrix = _shrunk(moments.matrix * np.outer(moments.unit, moments.unit), noise)
@@ -126,19 +118,13 @@ def principal(moments: Moments, k: int | float, chosen_share: float) -> Estimate
     variances = without_negatives(values, max(values.sum(), noise.max() ** 2))
     shares = kendall.proportions(variances) * chosen_share
     k = directions.how_many(k, shares)
-    found = Estimate(
-        "classical",
-        moments.columns,
-        matrix,
-        values,
-        vectors[:, :k].copy(),
-        variance_shares=shares,
-        center=moments.means,
-        scree=variances[:k],
-        moments=moments,
-        diagnostics={"measured_shares": len(values), "variance_share": chosen_share},
-    )
-    return kendall.with_errors(found, vectors, noise)
+    found = Estimate("classical", moments.columns, matrix, values, vectors[:, :k].copy(), shares)
+    found = replace(found, center=moments.means, scree=variances[:k], moments=moments)
+    found = kendall.noted(found, measured_shares=len(values), variance_share=chosen_share)
+    lighter = np.argsort(np.diag(matrix))[: (len(values) + 1) // 2]
+    left_out = (1 / chosen_share - 1) / max(kendall.proportions(np.diag(matrix))[lighter].sum(), 1e-9)
+    missed = min(left_out, 2) * (found.directions[lighter] ** 2).sum(axis=0)
+    return kendall.with_errors(found, vectors, noise, missed)
 
 
 def without_negatives(values: np.ndarray, total: float) -> np.ndarray:
@@ -150,13 +136,9 @@ def without_negatives(values: np.ndarray, total: float) -> np.ndarray:
 def _reused(table: PrivateTable, options: Options, start: Start) -> tuple[np.ndarray, float]:
     places = frame.by_name(table.columns, start.columns)
     if "clipping" not in start.diagnostics or (places < 0).all():
-        raise OptionError(
-            "`start_from` did not choose among this table's columns. Start from a release that did."
-        )
+        raise OptionError("`start_from` did not choose among these columns. Start from a release that did.")
     if (options.max_columns or len(places)) < len(places):
-        raise OptionError(
-            f"`start_from` gives {len(places):,} columns, and all are reused. Drop `max_columns`."
-        )
+        raise OptionError(f"All {len(places):,} columns of `start_from` are reused. Drop `max_columns`.")
     return np.sort(places[places >= 0]), start.diagnostics["clipping"]["radius"]
 
 
@@ -172,9 +154,8 @@ def _radius(table: PrivateTable, chosen: np.ndarray, share: float, for_matrix: f
     rate = table.draw_sample(_SAMPLE)
     counts, sigma = table.measure("radius", Histogram(ChosenLength(chosen, _EDGES), "sample"), share)
     counts = counts[1:]  # Rows without a chosen cell have no length.
-    octaves = np.convolve(counts, np.ones(5), "same") / math.sqrt(
-        5
-    )  # These stand out sooner than one bin does.
+    # A whole octave stands out sooner than one of its bins does.
+    octaves = np.convolve(counts, np.ones(5), "same") / math.sqrt(5)
     real = np.maximum(counts, octaves) > 5 * sigma
     if not real.any():
         everyday = np.abs(np.log2(_EDGES)) < 10
@@ -185,29 +166,26 @@ def _radius(table: PrivateTable, chosen: np.ndarray, share: float, for_matrix: f
     return float(np.interp(min(wanted, beyond[0] / 2), beyond[edges], _EDGES[edges]))
 
 
-def _last_queries(chosen: np.ndarray, radius: float) -> tuple[VectorSum, OuterSum, Count]:
+def _last_queries(chosen: np.ndarray, radius: float) -> tuple[Histogram, VectorSum, OuterSum]:
+    lengths = Histogram(ChosenLength(chosen, _FAR_EDGES * radius))
     squares = VectorSum(SquaresInAndOut(chosen, _SHARE_RADII * radius), nonnegative=True)
-    return squares, OuterSum(ChosenCells(chosen, radius)), Count()
+    return lengths, squares, OuterSum(ChosenCells(chosen, radius))
 
 
-def _moments(
-    columns: list[str], sums: Noisy, squares: Noisy, rows: float, radius: float
-) -> tuple[Moments, float]:
+def _moments(columns: Any, sums: Noisy, squares: Noisy, rows: float, radius: float) -> tuple[Moments, float]:
     """The moments, and the factor that gave back what clipping took, as if from all rows alike."""
     (matrix, sigma), ones = sums, np.ones(len(columns))
-    trace = (np.trace(matrix[:-1, :-1]) + 2 * sigma * math.sqrt(len(columns))) / ROW_LENGTH**2
+    trace = (np.trace(matrix[:-1, :-1]) + 2 * sigma * math.sqrt(len(columns))) / _ROW_LENGTH**2
     restored = max((squares.values[0] - 2 * squares.sigma) * _SHARE_RADII**2 / max(trace, sigma), 1.0)
-    to_second, to_mean = restored / ROW_LENGTH**2 / rows, math.sqrt(restored) / (ROW_LENGTH * CONSTANT * rows)
+    to_second, to_mean = (
+        restored / _ROW_LENGTH**2 / rows,
+        math.sqrt(restored) / (_ROW_LENGTH * CONSTANT * rows),
+    )
     means = matrix[-1, :-1] * to_mean
     covariance = matrix[:-1, :-1] * to_second - np.outer(means, means)
-    noise = {
-        "noise": math.sqrt(sigma * to_second) * ones,
-        "mean_noise": sigma * to_mean / math.sqrt(2) * ones,
-    }
-    rough = np.maximum(np.diag(covariance), sigma * to_second)
-    return Moments.of(
-        columns, rows, means * radius, covariance, unit=radius * ones, rough=rough, **noise
-    ), restored
+    noise, mean_noise = math.sqrt(sigma * to_second) * ones, sigma * to_mean / math.sqrt(2) * ones
+    errors = {"noise": noise, "mean_noise": mean_noise, "rough": np.maximum(np.diag(covariance), noise**2)}
+    return Moments.of(columns, rows, means * radius, covariance, unit=radius * ones, **errors), restored
 
 
 def _shrunk(matrix: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -228,31 +206,20 @@ def _shrunk(matrix: np.ndarray, noise: np.ndarray) -> np.ndarray:
     return matrix * kept
 
 
-def _has_drifted(start: Start, moments: Moments, share: float, restored: float) -> bool:
-    """Whether the rows have moved to other columns, outgrown the clipping norm, or changed a column's mean."""
-    assert start.moments
-    earlier = start.moments.taken(moments.columns)
-    chance = 5 * np.hypot(*(one.mean_noise * one.unit for one in (earlier, moments)))
-    moved = (
-        np.abs(moments.means - earlier.means)
-        > chance + np.maximum(earlier.deviations, moments.deviations) / 2
-    )
-    return share < 0.7 * start.diagnostics.get("variance_share", 0) or restored > 2 or bool(moved.any())
+def _about_choice(weights: Noisy | None, width: int, share: float, means: float, k: float) -> list[Finding]:
+    """Whether the chosen columns can be expected to give the table's PCA. The limits come from made-up tables.
 
-
-def _about_choice(
-    weights: Noisy | None, width: int, share: float, in_means: float, k: float
-) -> tuple[Finding, ...]:
-    """Whether the chosen columns can be expected to give the table's PCA. The limits come from made-up tables."""
+    `means` is the part of their second moment that lies in their means.
+    """
     cause = f"They hold about {share:.0%} of its variance. Ask for a smaller `k`." if share < k < 1 else None
     if weights and width < len(weights.values):
         values, sigma = weights
         clear = np.sort(values[values > (math.sqrt(2 * math.log(len(values))) + 1.4) * sigma])[::-1]
-        if in_means > 2 / 3:
-            cause = "They were chosen for their means. Subtract a public typical value from each dense column first."
+        if means > 2 / 3:
+            cause = "They were chosen for their means. Subtract a public typical value from each dense one."
         elif not len(clear) or (len(clear) < min(20, width / 2) and share < 0.9):
-            cause = f"Only {len(clear)} stand out from the noise. Group rare columns by a public rule, or raise `epsilon`."
+            cause = "Few stand out from the noise. Group rare columns by a public rule, or raise `epsilon`."
         elif len(clear) > width and (clear[: width // 2 + 1] ** 3).sum() < 0.92 * (clear**3).sum():
-            cause = "Many others weigh about as much. Group them by a public rule, or with many rows raise `max_columns`."
+            cause = "Many others weigh about as much. Group them by a public rule, or raise `max_columns`."
     text = f"The chosen columns may not give the whole table's PCA. {cause}"
-    return (Finding("weak_columns", text),) if cause else ()
+    return [Finding("weak_columns", text)] if cause else []
