@@ -44,10 +44,8 @@ def fit(
 
     `upstream` has the private PCAs that the table went through.
     """
-    with (
-        process_failures(),
-        np.errstate(under="ignore"),
-    ):  # numpy's default. Under a caller's own, a tiny cell could raise an error.
+    # Ignoring underflow is numpy's default. Under a caller's own setting, a tiny cell could raise an error.
+    with process_failures(), np.errstate(under="ignore"):
         release = _Run(source, options, upstream).release(engine)
     return warned_of(release)
 
@@ -159,9 +157,6 @@ class _Run:
         table = open_table(self._source, self._options, selection, engine)
         for role, release in self._earlier:
             check_columns(release, role, table.layout)
-        k, width = max(self._options.k, 2 * self._options.histogram), len(table.layout.columns)
-        if k > width and not table.layout.unlisted:
-            raise OptionError(f"`k` is {k}, but the number of columns is {width}. Choose from 1 to {width}.")
         if hasattr(type(self._source), "mapInArrow"):  # A Spark DataFrame.
             check_frame(self._source, self._options)
         return table

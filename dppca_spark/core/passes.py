@@ -99,8 +99,7 @@ class Passes:
                 then,
                 rate,
             )
-        long_form = cells.per_unit in ("sum", "any")
-        size = 1 if long_form else min(len(cells.columns), _USUAL_CELLS if cells.wide else MOST_CELLS)
+        size = self._row_size
         most = min(most or EXACT_TERMS, EXACT_TERMS) if cells.per_unit == "rows" else MOST_CELLS // size
         return self.by_person(read, used, cells.reads, size, most, then, rate, counts=not cells.skips)
 
@@ -155,15 +154,16 @@ class Passes:
         rate: float = 1.0,
     ) -> Totals:
         """The totals of `use` over the records, if each counted once."""
-        seed = noise.seed()
+        # Labels can make a row far longer than its record, so batches are cut to the rows' size.
+        seed, step = noise.seed(), max(MOST_CELLS // self._row_size // 2, 1)
 
         def task(batches: Batches, number: int) -> Output:
             sizes = []
 
             def counted() -> Batches:
-                for batch in filter(len, batches):
+                for batch in batches:
                     sizes.append(len(batch))
-                    yield batch
+                    yield from (batch.slice(start, step) for start in range(0, len(batch), step))
 
             # Seeded by the task, so that an ordinary retry draws alike.
             yield from _quietly(use(counted(), np.random.default_rng([number, seed])))
@@ -176,6 +176,13 @@ class Passes:
         if rate == 1:
             self._confirm("records", totals)
         return totals
+
+    @property
+    def _row_size(self) -> int:
+        """About the cells that are stored of a record's row."""
+        if self.cells.per_unit in ("sum", "any"):
+            return 1
+        return max(1, min(len(self.cells.columns), _USUAL_CELLS if self.cells.wide else MOST_CELLS))
 
     def _confirm(self, name: str, totals: Totals) -> None:
         if self._counts.setdefault(name, totals.get(name, 0)) != totals.get(name, 0):
