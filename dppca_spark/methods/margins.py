@@ -32,6 +32,7 @@ _SURE = 4.0  # Noise passes so many deviations once in 30,000.
 _PER_BIN, _MOST_BINS = 4, 24  # A bin should hold so many deviations of its noise.
 _AROUND_CENTER = np.array([-16, -8, -4, -2, -1, -0.5, 0, 0.5, 1, 2, 4, 8, 16])  # In deviations.
 _NEAR_ZERO = 4.0 ** -np.arange(1, 5)  # Most of a skewed column lies far closer to 0 than its deviation.
+_ROUND_STEPS = np.array([1000, 500, 100, 50, 10, 5, 1])
 _WITHIN_BIN = np.arange(32) / 32
 _LARGEST = 1e300  # Edges stay within this, so that their differences are finite.
 _DOUBT = 0.5  # The relative error of the curve's weight in a bin.
@@ -138,7 +139,8 @@ def measure(
     left = 1 - _PRECISION - (0 if edges else _ROUGH)
     if not edges:
         rough = list(map(_rough_edges, center[places], scale[places], ticks))
-        edges = list(map(_finer_edges, histograms("rough margins", rough, _ROUGH)))
+        heaped = kinds[:, :-1].max(axis=1) > _SURE * sigma
+        edges = list(map(_finer_edges, histograms("rough margins", rough, _ROUGH), heaped))
     return dict(zip(names, histograms("margins", edges, left), strict=True))
 
 
@@ -174,32 +176,32 @@ def _noise(table: PrivateTable, share: float) -> float:
 
 def _rough_edges(center: float, scale: float, ticks: int) -> np.ndarray:
     scale = min(scale, _LARGEST)
-    skewed = math.copysign(scale, center) * _NEAR_ZERO if abs(center) < 2 * scale else []
+    skewed = math.copysign(scale, center) * _NEAR_ZERO if abs(center) < 2 * scale else center
     return _edges(_round_numbers(np.r_[center + scale * _AROUND_CENTER, skewed]), [center], ticks)
 
 
-def _finer_edges(rough: Margin) -> np.ndarray:
+def _finer_edges(rough: Margin, heaped: bool) -> np.ndarray:
     """Edges that split the cells evenly, and beyond them the rough ones, up to two past the range.
 
-    Where the counts allow the most bins, each edge also gets a bin for its own value.
+    If some cells are round numbers, and the counts allow the most bins, each edge also gets a bin for its own value.
     """
     cells, bins = rough.quantiles(), int(np.clip(rough.counts.sum() / rough.sigma / _PER_BIN, 3, _MOST_BINS))
     inner = cells[np.arange(1, bins) * len(cells) // bins]
     first, last = np.searchsorted(rough.edges, cells[[0, -1]], side="right")
     outer = rough.edges[max(first - 2, 0) : last + 2]
     points = _round_numbers(np.r_[inner, outer[(outer <= inner[0]) | (outer > inner[-1])]])
-    common = np.r_[np.intersect1d(inner, rough.edges), points if bins == _MOST_BINS else []]
+    common = np.r_[np.intersect1d(inner, rough.edges), points if heaped and bins == _MOST_BINS else []]
     return _edges(points, common, rough.ticks)
 
 
 def _round_numbers(points: np.ndarray) -> np.ndarray:
-    """Each point moved by less than half the way to the next, since round numbers are where cells heap up."""
-    points = np.unique(points)
-    gaps = np.fmin(np.r_[np.nan, np.diff(points)], np.r_[np.diff(points), np.nan])
-    gaps = np.fmax(gaps, np.maximum(1e-15 * np.abs(points), TINY))
-    steps = 10.0 ** np.floor(np.log10(gaps))
-    steps *= np.where(gaps >= 5 * steps, 5, 1)
-    return np.rint(points / steps) * steps
+    """For each point, the roundest number that is nearer to it than to the others. Cells heap up on such numbers."""
+    points = np.unique(_rounded(points, 0))
+    ends = np.r_[points[0], points[:-1] / 2 + points[1:] / 2, points[-1]]
+    low, high = ends[:-1, None], ends[1:, None]
+    steps = 10.0 ** np.floor(np.log10(high - low + 1e-15 * abs(low) + TINY)) * _ROUND_STEPS
+    found = np.ceil(low / steps) * steps
+    return found[np.arange(len(points)), (found <= np.maximum(high, found[:, -1:])).argmax(axis=1)]
 
 
 def _edges(points: np.ndarray, common: Any, ticks: int) -> np.ndarray:

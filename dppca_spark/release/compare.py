@@ -36,7 +36,9 @@ _TAILS = 3.0  # Real columns' products vary more than Gaussian ones.
 _GAP_NOISE = 5  # A missing share can be so much noisier than a mean, as a fit takes a small one to be 0.
 _FAINT, _FAINT_VARIANCE = 0.5, 1.2  # A mean moves by half a deviation, or a deviation doubles.
 _MOST_SHOWN = 20
-X = [1, 0]
+_TURNED = (
+    "The leading directions turned by {degrees:.1f} degrees. Chance explains up to {chance_degrees:.1f}."
+)
 
 
 class Differences(NamedTuple):
@@ -85,15 +87,11 @@ class Comparison(Answer):
         False
         """
         content = {name: getattr(self, name) for name in ("changed", "changed_columns", "columns")}
-        for kind, found in self._kinds.items():
-            content[kind] = (
-                [
-                    {"columns": [found.names[at] for at in pair], **found.entry(pair)}
-                    for pair in found.changes()
-                ]
-                if kind == "correlations"
-                else {name: found.entry(place) for place, name in enumerate(found.names)}
-            )
+        *by_column, (_, pairs) = self._kinds.items()
+        for kind, found in by_column:
+            content[kind] = {name: found.entry(place) for place, name in enumerate(found.names)}
+        named = {(pairs.names[row], pairs.names[at]): pairs.entry((row, at)) for row, at in pairs.changes()}
+        content["correlations"] = [{"columns": list(names), **entry} for names, entry in named.items()]
         return {**content, "subspace": dict(self._subspace), **self._notes()}
 
     def plot(self, ax: Any = None) -> Any:
@@ -119,29 +117,21 @@ class Comparison(Answer):
         return ax.figure
 
     def _lines(self) -> list[str]:
-        rows, turn = [["", "first", "second"]], self._subspace
+        rows = [["", "first", "second"]]
         for kind, found in self._kinds.items():
             for place in found.changes()[:_MOST_SHOWN]:
                 name = f"{_KINDS[kind][0]} of " + " and ".join(found.names[at] for at in place)
                 rows.append([name, f"{found.before[place]:.6g}", f"{found.after[place]:.6g}"])
         verdict = f"Changed: {quoted(self.changed_columns)}." if self.changed else "No change shows."
-        return [
-            f"{verdict} Columns compared: {len(self.columns):,}.",
-            *(["", *aligned(rows)] if rows[1:] else []),
-            "",
-            f"The span of the leading directions turned by {turn['degrees']:.1f} degrees. "
-            f"Chance explains up to {turn['chance_degrees']:.1f}.",
-        ]
+        verdict += f" Columns compared: {len(self.columns):,}."
+        return [verdict, *(["", *aligned(rows)] if rows[1:] else []), "", _TURNED.format(**self._subspace)]
 
 
 def compare(before: ReleaseData, after: ReleaseData) -> Comparison:
     """The differences on the columns that the releases share, by name."""
-    shared = list(filter(set(after.columns).__contains__, before.columns))
+    shared = [name for name in before.columns if name in after.columns]
     if not shared:
-        raise OptionError(
-            f"The releases have no column in common. The first has {quoted(before.columns)}, "
-            f"and the second {quoted(after.columns)}."
-        )
+        raise OptionError(f"The releases have no column in common. The first has {quoted(before.columns)}.")
     first, second = (moments_of(release, "A comparison").taken(shared) for release in (before, after))
     names = np.array(before.columns, object)
     labels = {name: np.isin(shared, names[at]) for name, at in categories_of(before).items()}
@@ -167,7 +157,10 @@ def _differences(
     """
     names, common = list(first.columns), np.hypot(first.deviations, second.deviations) / math.sqrt(2)
     known, varies = (first.present > 0) & (second.present > 0), (first.spreads > 0) & (second.spreads > 0)
-    unit = np.where(known, np.maximum(common, ROUNDING * np.abs(first.means) + TINY), np.inf)
+    # A column that looks constant may only be rare. The narrower of the two frames says how rare.
+    narrower = np.minimum(first.unit, second.unit)
+    least = (first.mean_noise + second.mean_noise) * narrower + ROUNDING * np.abs(first.means) + TINY
+    unit = np.where(known, np.where(common > 0, common, least), np.inf)
     numbers = sum(labels.values(), np.zeros(len(names))) == 0
 
     def figures(one: Moments) -> dict[str, np.ndarray]:
@@ -180,30 +173,23 @@ def _differences(
             "correlations": one.correlations * np.outer(varies, varies),
         }
 
-    # A column that looks constant may only be rare. The frame of a release that saw it vary says how rare.
-    narrower = np.where(common > 0, np.minimum(first.unit, second.unit), 0.0)
     pair = [replace(one, unit=np.where(one.spreads > 0, one.unit, narrower)) for one in (first, second)]
     old, new = map(figures, pair)
-    errors = dict.fromkeys(_KINDS, np.zeros(1))
+    errors: dict[str, Any] = dict.fromkeys(_KINDS, 0.0)
     for seed, (one, own) in enumerate(zip(pair, (old, new), strict=True)):
         for drawn in map(figures, _with_other_rows(one, seed)):
             errors = {kind: errors[kind] + (drawn[kind] - own[kind]) ** 2 for kind in errors}
     draws, tests = draw_count(len(names)), len(names) * (len(names) + 5) / 2
-    margin = -stdtrit(
-        draws, _FALSE_ALARMS / 2 / tests
-    )  # Student's t, as few draws leave the errors in doubt.
-    chance = {kind: margin * np.sqrt(squares / draws) for kind, squares in errors.items()}
-    chance["missing"] = margin * np.hypot(
-        *(_GAP_NOISE * one.mean_noise.max() + one.people**-0.5 / 2 for one in pair)
-    )
-    kinds = {}
+    # Student's t, as few draws leave the errors themselves in doubt.
+    margin = -stdtrit(draws, _FALSE_ALARMS / 2 / tests)
+    errors["missing"] = draws * sum((_GAP_NOISE * one.mean_noise.max()) ** 2 + 1 / one.people for one in pair)
+    kinds, chance = {}, {kind: margin * np.sqrt(squares / draws) for kind, squares in errors.items()}
     for kind, (_, size) in _KINDS.items():
-        shown = [getattr(first, kind, old[kind]), getattr(second, kind, new[kind])]
+        shown = getattr(first, kind, old[kind]), getattr(second, kind, new[kind])
         multiples = (new[kind] - old[kind]) / np.maximum(chance[kind], size)
-        kinds[kind] = Differences(
-            list(labels) if kind == "other_labels" else names, shown[0], shown[1], multiples
-        )
-    return kinds, list(compress(names, (chance["means"] > _FAINT) | (chance["deviations"] > _FAINT_VARIANCE)))
+        kinds[kind] = Differences(list(labels) if kind == "other_labels" else names, *shown, multiples)
+    faint = (chance["means"] > _FAINT) | (chance["deviations"] > _FAINT_VARIANCE)
+    return kinds, list(compress(names, faint & (common > 0)))
 
 
 def _with_other_rows(moments: Moments, seed: int) -> Iterator[Moments]:
@@ -211,8 +197,7 @@ def _with_other_rows(moments: Moments, seed: int) -> Iterator[Moments]:
     luck = moments.spreads**2 / np.sqrt(np.maximum(moments.people * moments.present, 1.0))
     noise = np.sqrt(np.hypot(moments.noise**2, math.sqrt(2 * _TAILS) * luck))
     mean_noise = np.hypot(moments.mean_noise, luck / np.maximum(moments.spreads, TINY))
-    mean_noise = np.hypot(mean_noise, X[1] * moments.clipped)
-    return redrawn(replace(moments, noise=noise, mean_noise=mean_noise, clipped=X[0] * moments.clipped), seed)
+    return redrawn(replace(moments, noise=noise, mean_noise=mean_noise), seed)
 
 
 def _turn(first: Moments, second: Moments, k: int, standardized: bool) -> tuple[dict[str, Any], list[str]]:

@@ -48,7 +48,8 @@ def quantiles_of(release: ReleaseData) -> dict[str, np.ndarray]:
         cells = replace(margin, mean=mean, deviation=deviation).quantiles()
         if margin.ticks == 1 and np.isin(cells, (0, 1)).all():  # A flag's mean says all.
             cells = 1.0 * (1 - mean < LEVELS)
-        found[name] = cells if deviation else np.full(len(LEVELS), mean)
+        if moments.present[at]:
+            found[name] = cells if deviation else np.full(len(LEVELS), mean)
     return found
 
 
@@ -69,7 +70,7 @@ def pictures(release: ReleaseData) -> dict[str, tuple[np.ndarray, np.ndarray]]:
             values[[0, -1]] if len(values) <= _BARS else np.quantile(cells, [0.01, 0.99], method="lower")
         )
         # Each bar spans equally many of the values that a rounded column can take.
-        tick = np.diff(values).min() if low < high else max(abs(low), 1.0)
+        tick = np.diff(values).min() if low < high else max(abs(low) / 1e6, 1.0)
         step = (
             np.ceil((high - low + tick) / _BARS / tick) * tick
             if tick > (high - low) / 1e6
@@ -92,7 +93,7 @@ class _Sampler:
             self.labels = np.r_[self.labels, places]
         self.numbers = np.setdiff1d(np.arange(len(wanted)), self.labels)
         self.margins = {release.columns.index(name): cells for name, cells in quantiles_of(release).items()}
-        self.rounded = [bool(margin["ticks"]) for margin in (release.margins or {}).values()]
+        self.rounded = [(release.margins or {})[release.columns[at]]["ticks"] for at in self.margins]
         self._aim_at(wanted)
         if self.margins:
             self._adjust(wanted)
@@ -156,7 +157,7 @@ class _Sampler:
 
 
 def batches(release: ReleaseData, n: int, seed: int | None = None) -> pa.RecordBatchReader:
-    """Synthetic rows with the columns that the fit read: numbers, arrays and labels. They are drawn as they are read."""
+    """Synthetic rows with the columns that the fit read: numbers, arrays and labels. Each batch is drawn when read."""
     n, random = (
         whole_number("n", n),
         np.random.default_rng(None if seed is None else whole_number("seed", seed)),
