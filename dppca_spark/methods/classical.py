@@ -26,7 +26,7 @@ from dppca_spark.methods.frame import TINY, Frame, Sampled, blend, by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
 
-T = dict(clip=22, wc=100, wm=0.5, q=0.5, pb=8, pc=0.8, pr=6, pu=0.1, pl=0.2, un=0.1, mi=0.02)
+T = dict(clip=24, wc=100, wm=0.5, q=0.5, pb=8, pc=0.65, pr=4, pu=0.1, pl=0.2, un=0.06, mi=0.012)
 _CONSTANT = 0.2
 """As a share of a row's length. It adds 4% to the matrix's noise, and gives means that are about as exact."""
 _SHRINKING, _FAR_CELL = 0.025, 4
@@ -150,9 +150,9 @@ def _found(sample: Sampled, raw_units: np.ndarray | None, keep: float) -> Frame:
     missing, scale = 1 - found.present, found.scale * found.varies
     missing[np.argsort(-missing)[_MOST_FLAGS:]] = 0.0
     usual = max(float(np.linalg.norm(scale / divisors)), 0.1)
-    frame = Frame(
-        found.center, scale, divisors, missing, found.unseen, _LENGTHS[-1] * usual, found.present_noise
-    )
+    # The pass over a sampled table has room for more of a tail than the sample showed, and so has a person's sum.
+    unseen = found.unseen * math.sqrt(sample.rate) * (0.2 if table.by_person else 1.0)
+    frame = Frame(found.center, scale, divisors, missing, unseen, _LENGTHS[-1] * usual, found.present_noise)
     if table.by_person:
         frame = _for_people(frame, usual)
         weighting = person_bound(table, _row(frame), width, share, (usual / frame.radius) ** 2)
@@ -302,7 +302,7 @@ def _moments(table: PrivateTable, frame: Frame, sums: Noisy, rows: float, strays
         mean_noise=mean.sigma / filled,
         rough=rough,
         clipped=(frame.unseen + T["pl"] * capped) * rough + 2 * far,
-        uneven=np.sqrt(uneven**2 + (T.get("ul", 0.1) * lost) ** 2 + (T["pu"] * capped) ** 2),
+        uneven=np.sqrt(uneven**2 + (0.05 * lost) ** 2 + (T["pu"] * capped) ** 2),
         frame=frame,
     )
 
@@ -357,7 +357,7 @@ def _moved(before: Moments, now: Moments) -> np.ndarray:
 
 def _about_columns(moments: Moments) -> tuple[Finding, ...]:
     empty = moments.present < _FEW_PRESENT
-    cut = (moments.clipped > T.get("rv", 1.5) * moments.spreads**2) & (moments.spreads > 0) & ~empty
+    cut = (moments.clipped > 3 * moments.spreads**2) & (moments.spreads > 0) & ~empty
     advice = "Look for codes that belong in `missing_values`, or take logarithms."
     return (
         *_about(

@@ -12,12 +12,14 @@ from dppca_spark.methods.moments import Moments
 
 LEVEL = 0.9
 """A stated error holds so often."""
-_MOST_DRAWS, _FEWEST_DRAWS, _VALUES_DRAWN = 100, 4, 1_000_000
+_MOST_DRAWS, _FEWEST_DRAWS, _VALUES_DRAWN = 200, 4, 1_000_000
 _MOST_REDONE = 128
 """Up to this width each draw is decomposed anew. Beyond it, the directions' tilts are taken to first order."""
 _WIDEST_UNIT = 1e150
 """The square of a larger deviation, or of one below its inverse, would leave the range of floats."""
-_MIXED, _FIRM = 45.0, 5.0
+_WIDENED, _SMALL_ANGLE = 0.8, 14.0
+"""Set so that large errors hold on real tables as often as small ones."""
+_TIED_SIGMAS, _TIED_SHARE = 4, 0.015
 
 
 def decompose(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,8 +59,10 @@ def angle_errors(
         turns.append(1 - np.diag(squares))
         # What the first j directions have outside the true span, summed: at least the largest angle's squared sine.
         spans.append(np.arange(1, k + 1) - np.diag(squares[:k].cumsum(axis=0).cumsum(axis=1)))
-    sines = np.sqrt(np.clip(np.quantile([turns, spans], LEVEL, axis=1), 0, 1))
-    return np.degrees(np.arcsin(sines[0])), np.degrees(np.arcsin(sines[1]))
+    degrees = np.degrees(np.arcsin(np.sqrt(np.clip(np.quantile([turns, spans], LEVEL, axis=1), 0, 1))))
+    # The draws start from gaps that the errors have widened already. That hardly matters while the angles are small.
+    degrees = np.minimum(degrees * (1 + _WIDENED * degrees**2 / (degrees**2 + _SMALL_ANGLE**2)), 90.0)
+    return degrees[0], degrees[1]
 
 
 def score_variances(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -108,6 +112,7 @@ def principal(
         drawn = map(scaled, moments.draws(draws_for(len(values))))
         errors, spans = angle_errors(values, vectors, k, drawn)
         diagnostics |= {"noise": (noise * square).tolist(), "span_errors": spans.tolist()}
+        findings += about_gap(values, noise, k)
     if not 1 / _WIDEST_UNIT <= size <= _WIDEST_UNIT:
         text = "The variances lie beyond the range of floats, so they are right only up to a common factor."
         findings.append(Finding("beyond_floats", text + " Pass `standardize=True`, or a public `scale`."))
@@ -127,3 +132,15 @@ def principal(
         diagnostics=diagnostics,
         findings=tuple(findings),
     )
+
+
+def about_gap(values: np.ndarray, noise: np.ndarray, k: int) -> list[Finding]:
+    """A warning if k cuts between directions that are equally strong. Where they are only close, the errors say so."""
+    if k == len(values) or not noise[k]:
+        return []
+    gap, blur = values[k - 1] - values[k], _TIED_SIGMAS * np.sqrt(noise[k - 1] * noise[k])
+    flat = values[k - 1] - values[noise > 0][-1] < blur * np.sqrt(len(values) - k + 1) / 2
+    if gap > blur or not (flat or gap < _TIED_SHARE * values[k - 1]):
+        return []
+    text = f"pc{k} is about as strong as pc{k + 1}, so they may be mixed. `release.with_k` gives another k for free."
+    return [Finding("small_gap", text)]

@@ -6,6 +6,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from dppca_spark.core.queries import Count
 from dppca_spark.core.table import PrivateTable
 from dppca_spark.errors import Finding, NotReady, OptionError
@@ -28,7 +30,8 @@ def fit(table: PrivateTable, options: Options, start: Start | None = None) -> Es
     method.read_first(table, options, start)
     _check_ready(table, options, start)
     diagnostics, findings = labels.find(table, options) if table.unlisted else ({}, [])
-    found = scores.add(table, options, method.estimate(table, options, start, scores.share(options)))
+    with np.errstate(over="ignore"):  # The bins beyond the largest float end at infinity.
+        found = scores.add(table, options, method.estimate(table, options, start, scores.share(options)))
     usable = found.diagnostics.get("usable_rows")
     noise = table.sigma(Count, schedule.COUNT) * math.sqrt(2)
     if usable is not None and table.n - usable > max(_MANY_SKIPPED * table.n, _CLEAR_SIGMAS * noise):

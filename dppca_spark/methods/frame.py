@@ -31,8 +31,7 @@ _BELOW, _ABOVE, _CENTER, _MISSING = range(4)
 """The bins that come before the octaves."""
 _SURE, _CLEAR, _LIKELY = 5.0, 4.2, 2.2
 """In deviations of the noise: a count that is surely real, one that stands out, and one beside such a bin."""
-G = dict(fade=1)
-_ZOOM_BINS, _MOST_ZOOMS, _CROWDED = 32, 14, 0.7
+_ZOOM_BINS, _MOST_ZOOMS, _CROWDED = 32, 16, 0.7
 
 
 @dataclass(frozen=True)
@@ -121,7 +120,10 @@ def locate(sample: Sampled) -> tuple[np.ndarray, np.ndarray]:
     center, windows = zeros.copy(), {}
     for column in np.flatnonzero(masses.any(axis=1)):
         mass = masses[column]
-        median, pair = int(np.searchsorted(mass.cumsum(), mass.sum() / 2)), _fullest_pair(counts[column])
+        median, pair = (
+            int(np.searchsorted(mass.cumsum(), mass.sum() / 2)),
+            np.convolve(counts[column], [1, 1], "valid").argmax(),
+        )
         center[column] = (edges[median] + edges[median + 1]) / 2 * unit[column]
         if median != _OCTAVES and mass[pair : pair + 2].sum() > _CROWDED * mass.sum():
             windows[column] = edges[[pair, pair + 2]] * unit[column]
@@ -138,18 +140,19 @@ def _zoomed(sample: Sampled, windows: dict[Any, Any], center: np.ndarray, unit: 
     columns, closer = np.array(list(windows)), {}
     counts, sigma = sample.counts("zoom", Places(columns, low, steps, guesses, _ZOOM_BINS + 2))
     for column, start, step, guess, row in zip(columns, low, steps, guesses, counts, strict=True):
-        row, equal = row[:-2], row[-2]
-        pair, inside = _fullest_pair(row), row[row > _LIKELY * sigma].sum()
-        most = row[pair : pair + 2].sum()
-        if equal > max(_CLEAR * sigma, most, inside / 2):
+        row, equal, inside = row[:-2], row[-2], max(sample.people - row[-1], _CLEAR * sigma)
+        # The shortest run of bins that holds most of the cells. The longest is the whole window.
+        for run in (2, 4, 8, 16, _ZOOM_BINS):
+            sums = np.convolve(row, np.ones(run), "valid")
+            if sums.max() > max(_CROWDED * inside, _LIKELY * sigma * math.sqrt(run)):
+                break
+        ends = start + step * (sums.argmax() + np.array([0, run]))
+        if equal > max(_CLEAR * sigma, inside / 2):
             center[column] = guess
-        elif most > max(_CLEAR * sigma, _CROWDED * (inside + equal)):
-            center[column] = start + (pair + 1) * step
-            if step > ROUNDING * abs(center[column]):
-                closer[column] = start + step * np.array([pair, pair + 2])
+        elif run <= 4 and step > ROUNDING * abs(start):
+            center[column], closer[column] = ends[0] / 2 + ends[1] / 2, ends
         else:
-            center[column] = start + step * (np.convolve(row, [1, 2, 3, 4, 3, 2, 1], "same").argmax() + 0.5)
-            unit[column] = step
+            center[column], unit[column] = ends[0] / 2 + ends[1] / 2, step if run > 4 else 1.0
     return closer
 
 
@@ -179,9 +182,12 @@ def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray, rare: float = 
     limits = np.where(varies, sizes.max(axis=1), flag_size(center))
     squares = np.where(varies, (masses * (sizes / limits[:, None]) ** 2).sum(axis=1), 2 * noise)
     scale = limits * np.sqrt(np.clip(squares / (people * present), 1e-12, 1))
-    # Where the last octave barely stands out, the tail has faded into the noise rather than ended.
-    last = np.maximum((masses * (sizes == limits[:, None])).sum(axis=1), _SURE * noise)
-    unseen = (_SURE * noise / last) ** G["fade"] * _SURE * noise / squares * varies
+    # Where the last octave barely stands out, a tail has faded into the noise rather than ended. It then goes on
+    # for as many cells as can hide, and the longer it is, the further.
+    hidden = _SURE * noise
+    last = np.maximum((masses * (sizes == limits[:, None])).sum(axis=1), hidden)
+    kurtosis = (masses * (sizes / scale[:, None]) ** 4).sum(axis=1) / (people * present)
+    unseen = hidden / last * hidden / squares * np.clip(kurtosis / 10 - 0.2, 0, 1.5)
     return Survey(center, scale, present, varies, limits * math.sqrt(2), unseen, sigma / people)
 
 
@@ -260,10 +266,6 @@ def standing_out(counts: np.ndarray, sigma: float, needed: Any, beside: float = 
         padded = np.pad(found, ((0, 0), (1, 1)))
         found |= (padded[:, :-2] | padded[:, 2:]) & (counts > beside * sigma)
     return found
-
-
-def _fullest_pair(counts: np.ndarray) -> int:
-    return int((counts[:-1] + counts[1:]).argmax())
 
 
 def _roundest(low: float, high: float) -> float:

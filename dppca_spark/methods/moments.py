@@ -21,7 +21,8 @@ _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
-D = dict(rows=6, vary=0.3, add=0.5, pow=0.75, mean=0.05)
+_FAR_ROW = 0.42
+"""What was clipped unseen is drawn as one far row. Its size is set so that the errors hold on real tables."""
 _LEAST_PRESENT = 1e-9
 
 
@@ -100,22 +101,16 @@ class Moments:
         This is the one bootstrap behind all errors. It does not redraw the rows: the table is the population.
         """
         random, width = np.random.default_rng(seed), len(self.columns)
-        unlike = np.outer(self.uneven * self.spreads, self.spreads)
-        deviations = np.sqrt(np.outer(self.noise, self.noise) ** 2 / 4 + (unlike**2 + unlike.T**2) / 2)
+        deviations = np.outer(self.uneven * self.spreads, self.spreads) ** 2
+        deviations = np.sqrt((deviations + deviations.T) / 2 + np.outer(self.noise, self.noise) ** 2 / 4)
         tails = self.clipped / np.maximum(self.spreads**2, self.clipped / 100 + TINY)
-        mean_noise = np.hypot(self.mean_noise, D["mean"] * np.minimum(tails, 1) * self.spreads)
+        far, mean_noise = _FAR_ROW * tails**0.75 * self.spreads, self.mean_noise + self.uneven * self.spreads
         for _ in range(number):
-            normal = random.standard_normal((width, width))
-            matrix = self.matrix + (normal + normal.T) * deviations
-            # A few far rows, each far in a few columns. Mostly they add little, and sometimes much.
-            far = random.standard_normal((width, D["rows"])) * np.exp(
-                D["vary"] * random.standard_normal((width, 1))
-            )
-            far *= (D["add"] * tails ** D["pow"] * self.spreads / np.sqrt(D["rows"]))[:, None]
-            matrix += far @ far.T
-            yield replace(
-                self, means=self.means + mean_noise * random.standard_normal(width) * self.unit, matrix=matrix
-            )
+            normal, (row, shifts) = random.standard_normal((width, width)), random.standard_normal((2, width))
+            normal += normal.T
+            normal *= deviations
+            normal += self.matrix + np.outer(far * row, far * row)
+            yield replace(self, means=self.means + mean_noise * shifts * self.unit, matrix=normal)
 
     def without_constants(self) -> Moments:
         """The same, but a column in which nothing stands out lies exactly on the frame's center."""

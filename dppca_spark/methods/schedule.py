@@ -26,13 +26,13 @@ class Step(NamedTuple):
 
 
 STEPS = {
-    "locate": Step(0.02, 0.05),
+    "locate": Step(0.025, 0.05),
     "zoom": Step(0.03, 0.02),
-    "spread": Step(0.004, 0.08),
-    "far cells": Step(0.0001, 0.06),
-    "center": Step(0.02, 0.02),
-    "scale": Step(0.05, 0.05),
-    "radius": Step(0.0003, 0.03),
+    "spread": Step(0.01, 0.07),
+    "far cells": Step(0.001, 0.06),
+    "center": Step(0.04, 0.015),
+    "scale": Step(0.1, 0.04),
+    "radius": Step(0.005, 0.02),
     "person bound": Step(0.0003, 0.05),
     "strays": Step(0.0001, 0.04),
 }
