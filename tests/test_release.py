@@ -2,8 +2,7 @@
 
 import copy
 import json
-import subprocess
-import sys
+import tracemalloc
 from contextlib import suppress
 from pathlib import Path
 
@@ -180,14 +179,13 @@ def test_a_wide_release_opens_exactly_however_an_editor_saved_it(tmp_path, encod
 def test_loading_takes_little_more_room_than_the_file(tmp_path):
     """As Python floats, the numbers alone would take 1.5 times the file, and its text as much again."""
     dp.fit(np.random.default_rng(0).normal(size=(50, 600)), method="covariance").save(tmp_path / "r.json")
-    script = (
-        "import sys, tracemalloc; from dppca_spark import Release; tracemalloc.start(); "
-        "Release.load(sys.argv[1]); print(tracemalloc.get_traced_memory()[1])"
-    )
-    peak = subprocess.run(
-        [sys.executable, "-c", script, tmp_path / "r.json"], capture_output=True, check=True
-    )
-    assert int(peak.stdout) < 2.6 * (tmp_path / "r.json").stat().st_size
+    tracemalloc.start()
+    try:
+        dp.Release.load(tmp_path / "r.json")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 2.6 * (tmp_path / "r.json").stat().st_size
 
 
 def test_saving_replaces_a_file_only_when_asked_and_never_its_table_or_a_ledgers(release, tmp_path):
@@ -287,3 +285,17 @@ def test_an_earlier_release_that_cannot_serve_is_refused_before_the_charge(tmp_p
     with pytest.raises(dp.OptionError):
         dp.fit(table(0), ledger=ledger.path, **{options.pop("role"): sample(earlier)}, **options, **BUDGET)
     assert ledger.summary()["spent_epsilon"] == 0
+
+
+@pytest.mark.parametrize("estimator", ["classical", "robust", "kendall"])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_series_goes_on_when_the_table_gains_and_loses_a_column(estimator, standardize):
+    options = {"k": 1, "estimator": estimator, "center": True, **BUDGET}
+    start = dp.fit(table(0), standardize=standardize, **options)
+    after = table(1).assign(new=lambda rows: 1e6 + (rows.a + 4 * rows.c) * (1000 if standardize else 1))
+    after = after[["new", "b", "a"]]
+    release = dp.fit(after, start_from=start, align_to=start, **options)
+    assert release.columns == ["new", "b", "a"] and "stale_start" not in release.codes
+    assert np.allclose((release.center - after.mean()) / after.std(), 0, atol=0.15)
+    expected = np.linalg.eigh(after.corr() if standardize else after.cov())[1][:, -1:]
+    assert sine(release.directions, expected) < 0.12 and release.loadings.pc1.a * start.loadings.pc1.a > 0

@@ -26,6 +26,7 @@ from dppca_spark.release import cost, records
 from dppca_spark.release.upgrade import FORMAT_VERSION, upgrade
 from dppca_spark.tables.layout import Layout
 
+_AT_ONCE = 2**14  # So many Python floats take half a megabyte.
 _LARGE = ("matrix", "directions", "moments")
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
 # A string, which may hold anything and is passed over, or a list of some hundreds of numbers or more.
@@ -252,7 +253,7 @@ def plain(value: Any) -> Any:
 
 
 def _encoded(value: Any, gap: str = " ") -> Iterator[bytes]:
-    """The JSON of a value, in pieces no larger than one row of a matrix."""
+    """The JSON of a value, in small pieces."""
     first = value[0] if isinstance(value, list | tuple | np.ndarray) and len(value) else None
     if isinstance(value, dict) and value:
         for place, (key, item) in enumerate(value.items()):
@@ -265,7 +266,10 @@ def _encoded(value: Any, gap: str = " ") -> Iterator[bytes]:
             yield from _encoded(row)
         yield b"]"
     elif isinstance(first, float):
-        yield to_json(plain(value))  # Ten times as fast as json.dumps, and as exact.
+        for start in range(0, len(value), _AT_ONCE):
+            numbers = to_json(plain(value[start : start + _AT_ONCE]))  # Far faster than json, and as exact.
+            yield (b"," if start else b"[") + numbers[1:-1]
+        yield b"]"
     else:
         yield json.dumps(plain(value), allow_nan=False).encode()
 

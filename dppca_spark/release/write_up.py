@@ -286,7 +286,7 @@ def _alignment(release: ReleaseData, reference: ReleaseData) -> Any:
     new, old = release.directions[:, :k], _directions_over(reference, release.columns)[:, :k]
     sine = min(float(np.linalg.norm(new - old @ (old.T @ new), 2)), 1.0)
     degrees = math.degrees(math.asin(sine))
-    chance = min(math.hypot(_chance(release, k), _chance(reference, k)), 90.0)
+    chance = min(math.hypot(_chance(release, k, _rescaling(release, reference)), _chance(reference, k)), 90.0)
     return {
         "sine": sine,
         "degrees": degrees,
@@ -296,7 +296,16 @@ def _alignment(release: ReleaseData, reference: ReleaseData) -> Any:
     }
 
 
-def _chance(release: ReleaseData, k: int) -> float:
+def _rescaling(release: ReleaseData, reference: ReleaseData) -> float:
+    """The mean squared relative difference of their scales. g-DPPCA alone cannot correct its noisy scales."""
+    if release.estimator != "kendall" or release.scale is None or reference.scale is None:
+        return 0.0
+    theirs = np.append(reference.scale, 0.0)[by_name(reference.columns, release.columns)]
+    used = (theirs > 0) & (release.scale > 0)
+    return float((np.log(release.scale[used] / theirs[used]) ** 2).sum()) / len(used)
+
+
+def _chance(release: ReleaseData, k: int, rescaling: float = 0.0) -> float:
     """The degrees by which the first k directions' span is rarely off, through noise and the luck of the rows.
 
     To first order, an error between two eigenvectors tilts one towards the other by that error over their gap.
@@ -305,8 +314,8 @@ def _chance(release: ReleaseData, k: int) -> float:
     values = np.maximum(release.eigenvalues / size, 0)
     noise = np.zeros(width) if release.noise is None else release.noise / size
     people = max(release.moments["people"] if release.moments else release.n, 2)
-    scales = np.mean(np.square(release.diagnostics["scale_errors"] or 0.0)) / width
     top, rest = values[:k], values[k:, None]
-    errors = np.sqrt(noise[:k] * noise[k:, None] / 2 + top * rest / people + scales * (top + rest) ** 2)
+    from_scales = rescaling / width * (top + rest) ** 2
+    errors = np.sqrt(noise[:k] * noise[k:, None] / 2 + top * rest / people + from_scales)
     tilts = errors / np.maximum(top - rest, 1e-100)
     return math.degrees(math.atan(np.linalg.norm(tilts) + _CHANCE_SIGMAS * tilts.max(initial=0.0)))
