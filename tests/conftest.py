@@ -97,29 +97,23 @@ def seeded(request):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("connect") and not item.config.getoption("--connect"):
         pytest.skip("needs --connect")
+    on_engine = getattr(item, "callspec", None) and item.callspec.params.get("on_engine")
+    _activate(on_engine == "spark" or not {"spark", "lake"}.isdisjoint(item.fixturenames))
 
 
-@pytest.fixture(autouse=True)
-def active_session(request):
-    """An active session sends files to Spark. So there is one only in the tests that ask for it."""
-    for name in {"spark", "lake"}.intersection(request.fixturenames):
-        activate(request.getfixturevalue(name))
-    if getattr(getattr(request.node, "callspec", None), "params", {}).get("on_engine") == "spark":
-        activate(request.getfixturevalue("spark"))
-    yield
-    activate(None)
+def _activate(wanted):
+    """An active session sends files to Spark. So only a test that asks for one has it, from its first fixture on."""
+    classic = sys.modules.get("pyspark.sql.session")
+    session = classic and classic.SparkSession._instantiatedSession
+    if session is not None and session._sc._jsc is not None:
+        java = session._jvm.SparkSession
+        java.setActiveSession(session._jsparkSession) if wanted else java.clearActiveSession()
+    for session in _connected:
+        type(session)._active_session.session = type(session)._default_session = session if wanted else None
 
 
-def activate(session):
-    for module in ("pyspark.sql.session", "pyspark.sql.connect.session"):
-        if module in sys.modules:
-            kind = sys.modules[module].SparkSession
-            own = session if isinstance(session, kind) else None
-            if "connect" in module:
-                kind._active_session.session = kind._default_session = own
-            elif (known := own or kind._instantiatedSession) is not None and known._sc._jsc is not None:
-                java = known._jvm.SparkSession
-                java.setActiveSession(own._jsparkSession) if own else java.clearActiveSession()
+_connected = []
+"""The Spark Connect session, once there is one."""
 
 
 @pytest.fixture(scope="session")
@@ -141,6 +135,7 @@ def spark(request, tmp_path_factory):
             session = SparkSession.builder.remote(
                 stack.enter_context(connect_server(folder, conf))
             ).getOrCreate()
+            _connected.append(session)
         else:
             session = SparkSession.builder.config(map=conf).getOrCreate()
             session.sparkContext.setLogLevel("OFF")
