@@ -55,7 +55,8 @@ def test_the_epsilon_for_an_angle_gives_that_angle(estimator):
     rows = spiked(30_000, 6, seed=1)
     truth = np.linalg.eigh(np.cov(rows.T))[1][:, ::-1][:, :2]
     epsilon = dp.plan(len(rows), like=like, angle=3).epsilon
-    fits = [dp.fit(rows, epsilon=epsilon, estimator=estimator) for _ in range(12)]
+    pairs = "groups" if estimator == "kendall" else None  # They are quicker.
+    fits = [dp.fit(rows, epsilon=epsilon, estimator=estimator, pairs=pairs) for _ in range(12)]
     errors = np.degrees([np.arccos(np.abs((one.directions * truth).sum(axis=0))) for one in fits])
     assert 1 < np.quantile(errors, 0.8, axis=0).max() < 4
 

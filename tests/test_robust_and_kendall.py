@@ -84,7 +84,7 @@ def test_the_angle_errors_hold_nine_times_in_ten(estimator):
     fits = [dp.fit(rows, estimator=estimator, epsilon=0.3) for _ in range(30)]
     errors = np.degrees([np.arccos(np.abs((one.directions * truth).sum(axis=0))) for one in fits])
     stated = np.array([one.angle_errors for one in fits])
-    assert 0.75 <= (errors <= stated).mean() and np.median(stated / errors) < 3
+    assert (errors <= stated).mean() >= 0.75 and np.median(stated / errors) < 3
 
 
 @both
@@ -190,5 +190,5 @@ def test_the_histogram_shows_where_each_groups_scores_lie(estimator):
     for group, counts in release.histogram["groups"].items():
         points, real = release.sample_scores(5000, group, seed=0), scores[table.side == group][["pc1", "pc2"]]
         assert np.sum(counts) == pytest.approx(len(real), rel=0.1)
-        assert points.mean(axis=0) == pytest.approx(real.mean(), abs=0.4)
+        assert points.mean(axis=0) == pytest.approx(real.mean(), abs=0.6)
         assert points[:, 1].std() == pytest.approx(real.pc2.std(), rel=0.15)

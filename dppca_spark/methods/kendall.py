@@ -230,14 +230,16 @@ def principal(signs: Signs, k: int | float, estimator: str | None, spherical: bo
     return with_errors(found, vectors, signs.noise) if signs.noise.any() else found
 
 
-def with_errors(found: Estimate, vectors: np.ndarray, noise: np.ndarray, missed: Any = 0.0) -> Estimate:
+def with_errors(found: Estimate, vectors: Any, noise: Any, missed: Any = 0.0, lost: Any = 0.0) -> Estimate:
     """The estimate with the bounds on its angles, from fresh draws of a `noise` like that of `Signs`.
 
-    `missed` is the squared length that each true direction may have outside the matrix's columns.
+    `missed` is the squared length that each true direction may have outside the matrix's columns, and the matrix
+    may lack the outer product of `lost`.
     """
     random, size, k = np.random.default_rng(0), float(noise.max()) ** 2, found.directions.shape[1]
     normals = (random.standard_normal(vectors.shape) for _ in range(directions.draws_for(len(noise))))
-    drawn = ((found.matrix + (one + one.T) * np.outer(noise / 2, noise)) / size for one in normals)
+    whole, deviations = found.matrix + np.outer(lost, lost), np.outer(noise / 2, noise)
+    drawn = ((whole + (one + one.T) * deviations) / size for one in normals)
     sines = np.sin(np.radians(directions.angle_errors(found.eigenvalues / size, vectors, k, drawn)))
     errors, spans = np.degrees(np.arcsin(np.sqrt(np.minimum(sines**2 + missed, 1))))
     found = replace(found, angle_errors=errors)

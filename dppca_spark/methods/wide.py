@@ -28,8 +28,8 @@ _SAMPLE = 50_000
 """Enough people to show the clipping norm to a few percent."""
 _EMPTY_LET_THROUGH = 100
 """The threshold lets about so many empty columns pass. They cost little, and a higher one would lose real columns."""
-_CLIPPED_A_SIGMA = 120
-"""Times the noise's largest eigenvalue: so many rows are clipped. Clipping long sparse rows mostly rescales them."""
+_CLIPPED_A_SIGMA, _MOST_CLIPPED = 110, 0.15
+"""Times the noise's largest eigenvalue: so many rows are clipped, up to that share. It mostly rescales sparse rows."""
 _EDGES = np.exp2(np.arange(-1320, 1321) / 4)
 _SHARE_RADII = 4
 """To measure what clipping took, whole rows are clipped again at so many clipping norms."""
@@ -109,8 +109,8 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
 def principal(moments: Moments, k: int | float, chosen_share: float) -> Estimate:
     """The PCA of the chosen columns, which hold this share of the table's variance. It is free post-processing.
 
-    The errors go by the noise before shrinking, and allow for the columns that were left out. Those are taken to load
-    as the lighter half of the chosen ones do, up to twice that half's variance.
+    The errors go by the noise before shrinking, and allow for clipping and for the columns that were left out. Those
+    are taken to load as the lighter half of the chosen ones do, up to twice that half's variance.
     """
     noise = moments.noise * moments.unit
     matrix = _shrunk(moments.matrix * np.outer(moments.unit, moments.unit), noise)
@@ -124,7 +124,9 @@ def principal(moments: Moments, k: int | float, chosen_share: float) -> Estimate
     lighter = np.argsort(np.diag(matrix))[: (len(values) + 1) // 2]
     left_out = (1 / chosen_share - 1) / max(kendall.proportions(np.diag(matrix))[lighter].sum(), 1e-9)
     missed = min(left_out, 2) * (found.directions[lighter] ** 2).sum(axis=0)
-    return kendall.with_errors(found, vectors, noise, missed)
+    # Long rows have more of everything, so what clipping took lies along the mean.
+    lost = moments.clipped.sum() / np.maximum(np.diag(moments.matrix), moments.noise**2).sum()
+    return kendall.with_errors(found, vectors, noise, missed, moments.means * math.sqrt(3 * lost))
 
 
 def without_negatives(values: np.ndarray, total: float) -> np.ndarray:
@@ -150,7 +152,7 @@ def _heaviest(weights: Noisy, options: Options) -> np.ndarray:
 
 
 def _radius(table: PrivateTable, chosen: np.ndarray, share: float, for_matrix: float) -> float:
-    """The length that as many rows exceed as is worth the noise that it saves, but at most half of them."""
+    """The length that as many rows exceed as is worth the noise that it saves."""
     rate = table.draw_sample(_SAMPLE)
     counts, sigma = table.measure("radius", Histogram(ChosenLength(chosen, _EDGES), "sample"), share)
     counts = counts[1:]  # Rows without a chosen cell have no length.
@@ -163,7 +165,7 @@ def _radius(table: PrivateTable, chosen: np.ndarray, share: float, for_matrix: f
     beyond = np.cumsum((np.maximum(counts, 0) * real)[::-1])[::-1]
     wanted = _CLIPPED_A_SIGMA * math.sqrt(2 * len(chosen)) * table.sigma(OuterSum, for_matrix) * rate
     edges = np.flatnonzero(real | np.roll(real, 1))[::-1]
-    return float(np.interp(min(wanted, beyond[0] / 2), beyond[edges], _EDGES[edges]))
+    return float(np.interp(min(wanted, _MOST_CLIPPED * beyond[0]), beyond[edges], _EDGES[edges]))
 
 
 def _last_queries(chosen: np.ndarray, radius: float) -> tuple[Histogram, VectorSum, OuterSum]:
@@ -184,7 +186,8 @@ def _moments(columns: Any, sums: Noisy, squares: Noisy, rows: float, radius: flo
     means = matrix[-1, :-1] * to_mean
     covariance = matrix[:-1, :-1] * to_second - np.outer(means, means)
     noise, mean_noise = math.sqrt(sigma * to_second) * ones, sigma * to_mean / math.sqrt(2) * ones
-    errors = {"noise": noise, "mean_noise": mean_noise, "rough": np.maximum(np.diag(covariance), noise**2)}
+    rough = np.maximum(np.diag(covariance), noise**2)
+    errors = {"noise": noise, "mean_noise": mean_noise, "rough": rough, "clipped": rough * (1 - 1 / restored)}
     return Moments.of(columns, rows, means * radius, covariance, unit=radius * ones, **errors), restored
 
 
