@@ -63,7 +63,7 @@ class _Pickler(cloudpickle.CloudPickler):
     def reducer_override(self, value: Any) -> Any:
         """numpy's and Arrow's own pickles call private functions, which differ between their versions."""
         if type(value) is np.ndarray and value.dtype.kind in "biuf":
-            cells = pickle.PickleBuffer(np.require(value, requirements="CW"))
+            cells = pickle.PickleBuffer(np.require(value, requirements=["C", "W"]).data)
             return np.ndarray, (value.shape, value.dtype.str, cells)
         if isinstance(value, np.number | np.bool_):
             return operator.getitem, (np.asarray(value), ())

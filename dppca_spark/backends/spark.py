@@ -24,6 +24,9 @@ from dppca_spark.backends.local import Batches, Piece, count_records, read_piece
 from dppca_spark.core import noise
 from dppca_spark.core.fold import Output, Packet, Scan, Shuffle, Totals, add
 
+Input = tuple[Any, Callable[[Batches], Batches], int]
+"""A frame, the function that makes the table's batches of its batches, and the most tasks that it has."""
+
 _RECORDS = "key long, packet long, part int, data binary"
 """A packet travels in parts. Its key is its bucket, or below 0 for a slice of totals."""
 _PART_BYTES = 8 << 10
@@ -40,10 +43,10 @@ _TASK_BYTES = 512 << 20
 
 
 class SparkBackend:
-    """What the two ways of reading share. `check_unchanged` raises if the table's files have changed."""
+    """What the two ways of reading share. `check` raises if the table's files have changed."""
 
-    def __init__(self, session: Any, count: int | None, check_unchanged: Callable[[], None]) -> None:
-        self._session, self._count, self._check_unchanged = session, count, check_unchanged
+    def __init__(self, session: Any, count: int | None = None, check: Any = None) -> None:
+        self._session, self._count, self._check_unchanged = session, count, check
 
     @cached_property
     def cores(self) -> int:
@@ -68,35 +71,24 @@ class SparkBackend:
             return _collected(records)
 
         totals = guarded(run)
-        self._check_unchanged()
+        if self._check_unchanged:
+            self._check_unchanged()
         return totals
 
-    def _input(
-        self, columns: Sequence[str], rate: float, seed: int
-    ) -> tuple[Any, Callable[..., Batches], int]:
-        """A frame, the function that makes the table's batches of its batches, and the most tasks that it has."""
+    def _input(self, columns: Sequence[str], rate: float, seed: int) -> Input:
         raise NotImplementedError
 
 
 class FilesBackend(SparkBackend):
     """Each task reads some pieces with Arrow, so no cell passes through the JVM. `size` is their bytes."""
 
-    def __init__(
-        self,
-        session: Any,
-        pieces: Sequence[Piece],
-        size: int,
-        count: int | None,
-        check_unchanged: Callable[[], None],
-    ) -> None:
-        super().__init__(session, count, check_unchanged)
+    def __init__(self, session: Any, pieces: Sequence[Piece], size: int, **known: Any) -> None:
+        super().__init__(session, **known)
         waves = max(1, math.ceil(size / (_TASK_BYTES * self.cores)))
         self._tasks = max(1, min(len(pieces), waves * self.cores))
         self._pickled = by_value(list(pieces))
 
-    def _input(
-        self, columns: Sequence[str], rate: float, seed: int
-    ) -> tuple[Any, Callable[..., Batches], int]:
+    def _input(self, columns: Sequence[str], rate: float, seed: int) -> Input:
         pickled, tasks = self._pickled, self._tasks
 
         def read(numbers: Batches) -> Batches:

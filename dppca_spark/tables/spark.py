@@ -25,13 +25,14 @@ from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
 from dppca_spark.backends import session
 from dppca_spark.backends.failures import ADD_JAR, analysis_reason, guarded
+from dppca_spark.backends.local import count_records
 from dppca_spark.backends.spark import FilesBackend
 from dppca_spark.errors import DPPCAError, InputError, OptionError
 from dppca_spark.files import locate, masked
 from dppca_spark.options import Reading
 from dppca_spark.tables.cells import Batches, Stream
 from dppca_spark.tables.layout import Selection, require_unique
-from dppca_spark.tables.listing import FILE_FORMATS, Source, named_version
+from dppca_spark.tables.listing import FILE_FORMATS, WILDCARD, Source, named_csv, named_version
 from dppca_spark.tables.spark_filters import files_of, watch
 from dppca_spark.tables.spark_frames import Frame, by_unit, mapped, of_frame, of_stream, with_columns
 from dppca_spark.tables.survey import are_words, survey
@@ -65,17 +66,14 @@ def start() -> None:
 
 
 def files_backend(stream: Stream) -> FilesBackend:
-    return FilesBackend(session.current(), stream.pieces, stream.size, stream.count, stream.check_unchanged)
+    spark = session.current()
+    return FilesBackend(spark, stream.pieces, stream.size, count=stream.count, check=stream.check_unchanged)
 
 
 def executors_can_read(stream: Stream) -> bool:
     """Whether the executors' Python can open the files. It may lack credentials that the driver and the JVM have."""
-    first = stream.pieces[:1]
-    probe = FilesBackend(session.current(), first, 0, None, lambda: None)
     with suppress(InputError):
-        probe.fold(
-            lambda batches, _: iter([{"read": next(batches, None) is not None}]), stream.schema.names[:1]
-        )
+        FilesBackend(session.current(), stream.pieces[:1], 0).fold(count_records, stream.schema.names[:1])
         return True
     return False
 
@@ -83,16 +81,12 @@ def executors_can_read(stream: Stream) -> bool:
 def load(source: Source, reading: Reading, selection: Selection) -> Frame:
     """A catalog table, a database's table, or a path by one of Spark's own readers."""
     if selection.partition is not None and "timezone" in map(str.lower, reading.reader_options):
-        raise OptionError(
-            "A partition's times are in UTC, and another zone would move its rows. Leave out timeZone."
-        )
+        raise OptionError("A partition's times are in UTC. Leave out the reader option timeZone.")
     spark = session.current()
     source = _for_spark(spark, source)
     if source.kind == "path" and source.format is None:
         logs = f"{_path(source).rstrip('/')}/_delta_log/*.json"
-        is_delta = not re.search(r"[*?[{]", source.name) and _explained(
-            source, lambda: _matching(spark, logs)
-        )
+        is_delta = not WILDCARD.search(source.name) and _explained(source, lambda: _matching(spark, logs))
         source = replace(source, format="delta" if is_delta else "parquet")
     is_files = source.kind == "path" and source.format in FILE_FORMATS
     return _explained(source, lambda: (_files if is_files else _table)(spark, source, reading, selection))
@@ -115,9 +109,8 @@ def _table(spark: SparkSession, source: Source, reading: Reading, selection: Sel
             raise _no_table(source)
         frame = reader.table(name)
     _ = frame.schema
-    fixed = (
-        frame if named_version(str(source), reading.model_copy(update={"format": source.format})) else None
-    )
+    named = named_version(str(source), reading.model_copy(update={"format": source.format}))
+    fixed = frame if named else None
     if fixed is None and "branch" not in map(str.lower, reading.reader_options):
         fixed = _pinned(spark, source, reading.reader_options, frame)
     if fixed is None:
@@ -131,7 +124,7 @@ def _pinned(spark: SparkSession, source: Source, options: Mapping[str, str], fra
     with suppress(AnalysisException, IllegalArgumentException, ParseException):
         kind = _provider(spark, source.name) if source.kind == "table" else source.format
         if kind in ("delta", "iceberg"):
-            fixed = (_delta_version if kind == "delta" else _iceberg_version)(spark, source, options, frame)
+            fixed = (_delta_version if kind == "delta" else _iceberg_version)(source, options, frame)
             if fixed is not None and fixed.dtypes == frame.dtypes:
                 return fixed
     if kind in ("delta", "iceberg"):
@@ -150,7 +143,8 @@ def _provider(spark: SparkSession, name: str) -> str | None:
     return dict(details).get("Provider", "").lower() or None
 
 
-def _delta_version(spark: SparkSession, source: Source, options: Mapping[str, str], _: DataFrame) -> Any:
+def _delta_version(source: Source, options: Mapping[str, str], frame: DataFrame) -> Any:
+    spark = frame.sparkSession
     table = source.name if source.kind == "table" else f"delta.`{source.spark_path.replace('`', '``')}`"
     last = spark.sql(f"DESCRIBE HISTORY {table} LIMIT 1").collect()[0]
     reader = spark.read.options(**options).option("versionAsOf", last["version"])
@@ -163,17 +157,13 @@ def _delta_version(spark: SparkSession, source: Source, options: Mapping[str, st
     return fixed
 
 
-def _iceberg_version(
-    spark: SparkSession, source: Source, options: Mapping[str, str], frame: DataFrame
-) -> Any:
+def _iceberg_version(source: Source, options: Mapping[str, str], frame: DataFrame) -> Any:
     """A snapshot is read with the schema that it was written with, so a dropped column would come back."""
-    by_name = source.kind == "table"
+    spark, by_name = frame.sparkSession, source.kind == "table"
     name = source.name if by_name else source.spark_path
 
     def about(part: str) -> DataFrame:
-        return (
-            spark.table(f"{name}.{part}") if by_name else spark.read.format("iceberg").load(f"{name}#{part}")
-        )
+        return spark.table(f"{name}.{part}") if by_name else spark.read.load(f"{name}#{part}", "iceberg")
 
     main = about("refs").where("name = 'main'").collect()
     if not main:
@@ -183,10 +173,8 @@ def _iceberg_version(
         # This alone reads with today's schema. Iceberg for Spark 4.1 no longer has it.
         return reader.option("snapshot-id", snapshot).table(name)
     # A column that was dropped and added again has its old name and type, so compare the schemas' numbers.
-    entries = (
-        about("metadata_log_entries").where(f"latest_snapshot_id = {snapshot}").sort("timestamp").collect()
-    )
-    if len(entries) > 1:
+    since = about("metadata_log_entries").where(f"latest_snapshot_id = {snapshot}")
+    if len(entries := since.sort("timestamp").collect()) > 1:
         current, metadata = None, spark.read.schema("`current-schema-id` int").option("multiLine", "true")
         with suppress(Exception):  # A catalog may keep the file to itself.
             current = metadata.json(_literal(entries[-1]["file"])).collect()[0][0]
@@ -224,9 +212,7 @@ def _files(spark: SparkSession, source: Source, reading: Reading, selection: Sel
         first = spark.read.options(**options | {"header": "false"}).csv(_path(source)).first()
         names = [(cell or "").strip() for cell in first or ()]
         if not are_words(names):
-            raise InputError(
-                f"{source} has no header that names its columns in words. Name them with `schema`."
-            )
+            raise InputError(f"{source} has no header in words. Name its columns with `schema`.")
         require_unique(filter(None, names))
     frame = _converted(of_frame(frame, None, selection, check_unchanged=check), folders, reading, options)
     # In JSON and XML, a single record can bring a column into being.
@@ -234,9 +220,7 @@ def _files(spark: SparkSession, source: Source, reading: Reading, selection: Sel
     return of_frame(frame, reading.where, selection, check_unchanged=check, unnamed=unnamed)
 
 
-def _converted(
-    table: Frame, folders: Sequence[str], reading: Reading, options: Mapping[str, str]
-) -> DataFrame:
+def _converted(table: Frame, folders: list[str], reading: Reading, options: dict[str, str]) -> DataFrame:
     """With the columns of text that hold numbers as numbers, by the rules of our own CSV reader."""
     names, selection = table.schema.names, table.selection
     text = [field.name for field in table.fields if isinstance(field.dataType, StringType)]
@@ -271,7 +255,7 @@ def _options(source: Source, reading: Reading, selection: Selection) -> dict[str
 
 def _refuse_dead(spark: SparkSession, files: Sequence[str]) -> None:
     """Files of deleted rows or of failed writes would count rows twice, and Spark's reader can leave none out."""
-    folders = {folder for file in files if ".csv" not in file.lower()[-8:] for folder in _parents(file)}
+    folders = {folder for file in files if not named_csv(file) for folder in _parents(file)}
     for depth in {folder.count("/") for folder in folders}:
         # One pattern matches all the folders of a depth.
         level = zip(*(folder.split("/") for folder in folders if folder.count("/") == depth), strict=True)
@@ -284,15 +268,11 @@ def _refuse_dead(spark: SparkSession, files: Sequence[str]) -> None:
                 )
     if "DATABRICKS_RUNTIME_VERSION" in os.environ:
         return  # Databricks' own Spark heeds its markers. Any other can see them, but cannot read them.
-    writes = {
-        (posixpath.dirname(file), one) for file in files for one in re.findall(r"-tid-(\d+)-[^/]*$", file)
-    }
+    writes = {write for file in files for write in re.findall(r"^(.*)/[^/]*-tid-(\d+)-[^/]*$", file)}
     shared = Counter(folder for folder, _ in writes)
     for folder, write in writes:
-        marks = ("{started,committed}_*", f"started_{write}", f"committed_{write}")
-        marked, started, done = (
-            _matching(spark, f"{_literal(folder)}/_{mark}") is not None for mark in marks
-        )
+        marks = ("/_{started,committed}_*", f"/_started_{write}", f"/_committed_{write}")
+        marked, started, done = (_matching(spark, _literal(folder) + mark) is not None for mark in marks)
         if (marked and shared[folder] > 1) or (started and not done):
             raise InputError(
                 "Databricks wrote these files, and some may be left over from a failed or replaced write. Read "

@@ -22,7 +22,7 @@ from pyspark.sql.types import StructField
 from dppca_spark.backends.executors import map_arrow
 from dppca_spark.backends.failures import guarded
 from dppca_spark.backends.session import current, silence_query_logs
-from dppca_spark.backends.spark import SparkBackend
+from dppca_spark.backends.spark import Input, SparkBackend
 from dppca_spark.errors import InputError
 from dppca_spark.tables.cells import BATCH_CELLS, VECTOR_FIELDS, Batches, Stream, stored_type
 from dppca_spark.tables.keys import SPACES
@@ -38,6 +38,8 @@ _SHORT_BYTES = 3 << 19
 """Shorter batches are joined, since each has a fixed cost."""
 _TASK_CELLS = 2**24
 """A DataFrame's partitions are merged down to about this size, unless that would leave cores idle."""
+_TASK_BYTES = 32 << 20
+"""Of files whose rows pass through the JVM."""
 _ROW_CELLS = 1024
 """On Spark 3.5, a row takes one of a batch's 10,000 places for each so many cells in its arrays."""
 
@@ -82,9 +84,8 @@ class Frame:
             collation = getattr(field.dataType, "collation", "UTF8_BINARY")
             if field.name == unit and collation != "UTF8_BINARY":
                 text = F.btrim(F.col(f"c{place}").cast("binary").cast("string"), F.lit(SPACES))
-                frame = frame.withColumn(
-                    f"c{place}", F.min(text).over(Window.partitionBy(F.collate(text, collation)))
-                )
+                equal = Window.partitionBy(F.collate(text, collation))
+                frame = frame.withColumn(f"c{place}", F.min(text).over(equal))
         return frame
 
     def places(self, names: Sequence[str]) -> list[int]:
@@ -122,9 +123,7 @@ class _FrameBackend(SparkBackend):
     def count(self) -> int:
         return super().count() if self._partition_by else self._rows
 
-    def _input(
-        self, columns: Sequence[str], rate: float, seed: int
-    ) -> tuple[Any, Callable[..., Batches], int]:
+    def _input(self, columns: Sequence[str], rate: float, seed: int) -> Input:
         table, column, key = self._table, self._partition_by, self._table.selection.partition or ""
         names, unit = list(dict.fromkeys([*columns, *filter(None, [column])])), table.selection.unit
         frame = table.by_place(unit if unit in names else None)
@@ -134,7 +133,7 @@ class _FrameBackend(SparkBackend):
         tasks = self.cores * max(2, math.ceil(self._rows * width / (_TASK_CELLS * self.cores)))
 
         def read(batches: Batches) -> Batches:
-            for batch in _evened(unpack(batches)):
+            for batch in unpack(batches):
                 yield batch.filter(selected(batch.column(column), key, column)) if column else batch
 
         return frame.coalesce(tasks), read, tasks
@@ -152,13 +151,14 @@ def _packed(frame: DataFrame, places: Sequence[int], names: Sequence[str]) -> tu
     columns = [f"array({one}) as a{place}" if "," in one else one for place, one in enumerate(lists)]
 
     def unpack(batches: Batches) -> Batches:
-        for batch in unpadded(batches):
+        for batch in _evened(unpadded(batches)):
             arrays: dict[str, pa.Array] = {}
             for group, column in zip(members, batch.columns, strict=False):
                 arrays.update(zip(group, _unpacked(column, len(group)), strict=True))
             yield pa.RecordBatch.from_pydict(arrays or {"": pa.nulls(batch.num_rows)})
 
-    return frame.selectExpr(*columns, *frame.columns[len(places) :] or ["true"][len(columns) :]), unpack
+    # Spark needs a column, even to count.
+    return frame.selectExpr(*(columns + frame.columns[len(places) :] or ["true"])), unpack
 
 
 def _unpacked(column: pa.Array, width: int) -> list[pa.Array]:
@@ -221,18 +221,12 @@ def of_stream(stream: Stream, where: str | None, selection: Selection, columns: 
                 yield [_cast(batch.column(name), kind) for name, kind in zip(names, kinds, strict=True)]
 
     if stream.in_memory:  # The batches travel as bytes, so that no type is inferred on the way.
-        parts = [batch.select(names) for batch in stream.batches(names)]
-        tasks = spark.createDataFrame([(_serialized(part),) for part in parts], "data binary")
+        tasks = spark.createDataFrame([(_serialized(one),) for one in stream.batches(names)], "data binary")
     else:
-        tasks = spark.range(0, len(pieces), 1, max(1, min(len(pieces), max(8, stream.size >> 25))))
-    return of_frame(
-        mapped(tasks, read, fields),
-        where,
-        replace(selection, partition=None),
-        check_unchanged=stream.check_unchanged,
-        indexes=stream.indexes,
-        unnamed=stream.unnamed,
-    )
+        count = max(1, min(len(pieces), 4 + stream.size // _TASK_BYTES))
+        tasks = spark.range(0, len(pieces), 1, count)
+    whole = replace(selection, partition=None)  # The stream holds only the partition.
+    return of_frame(mapped(tasks, read, fields), where, whole, check_unchanged=stream.check_unchanged)
 
 
 def _serialized(batch: pa.RecordBatch) -> bytes:
@@ -301,7 +295,9 @@ def with_columns(
     kept = [place for place, field in enumerate(frame.fields) if field.name.lower() not in dropped]
     added = [StructField(name, types.DoubleType()) for name in names]
     if as_vector:
-        added = [StructField(names[0], _vector_type(), metadata={"ml_attr": {"num_attrs": as_vector}})]
+        from pyspark.ml.linalg import VectorUDT
+
+        added = [StructField(names[0], VectorUDT(), metadata={"ml_attr": {"num_attrs": as_vector}})]
     places, fields = frame.places(reads), [*(frame.fields[place] for place in kept), *added]
     padded, unpadded = guarded(lambda: _padded(frame.by_place()))
 
@@ -381,12 +377,6 @@ def _vectors(scores: np.ndarray) -> pa.Array:
         pa.field(name, part.type, name != "type") for name, part in zip(VECTOR_FIELDS, parts, strict=True)
     ]
     return pa.StructArray.from_arrays(parts, fields=fields, mask=pa.array(np.isnan(scores[:, 0])))
-
-
-def _vector_type() -> Any:
-    from pyspark.ml.linalg import VectorUDT
-
-    return VectorUDT()
 
 
 def _is_vector(kind: types.DataType) -> bool:
