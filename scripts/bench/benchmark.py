@@ -302,6 +302,7 @@ def interfaces(bench: Bench) -> None:
 
 
 def _in_python(bench: Bench, path: str) -> None:
+    from dppca_spark.report.page import render
     from dppca_spark.sklearn import PCA
 
     frame, size, theirs = pd.read_parquet(path), Path(path).name, decomposition.PCA(2).fit
@@ -319,7 +320,7 @@ def _in_python(bench: Bench, path: str) -> None:
         "transform": partial(parts[0].transform, frame),
     }
     bench.compare(f"Scores in pandas, {size}", scorers)
-    after = {"merge of 12": partial(dp.merge, parts), "the page": parts[0].to_html}
+    after = {"merge of 12": partial(dp.merge, parts), "the page": partial(render, parts[0])}
     bench.compare(f"After the fit, {size}", {"fit": partial(fit, frame), **after})
 
 

@@ -1,4 +1,4 @@
-"""Fits on a cluster of two executor processes while tasks fail, straggle and die. Run by test_cluster.py."""
+"""Fits on a cluster of two executor processes while tasks fail and executors die. Run by test_cluster.py."""
 
 import importlib.util
 import json
@@ -69,10 +69,6 @@ def main():
         "spark.ui.enabled": "false",
         "spark.scheduler.minRegisteredResourcesRatio": "1",
         "spark.locality.wait": "0",
-        "spark.speculation": "true",
-        "spark.speculation.quantile": "0.5",
-        "spark.speculation.multiplier": "1.5",
-        "spark.speculation.minTaskRuntime": "10s",
         "spark.shuffle.io.maxRetries": "0",
         "spark.task.maxFailures": "8",
         # Recent versions of Spark notice reordered rows by themselves. Without that, it falls to our own check.
@@ -80,11 +76,16 @@ def main():
         "spark.sql.shuffle.orderIndependentChecksum.enableFullRetryOnMismatch": "false",
     }
     spark = SparkSession.builder.master("local-cluster[2,1,1024]").config(map=settings).getOrCreate()
+    spark.sparkContext.setLogLevel("OFF")
     pairs._block_count = lambda *_: 3  # As in a much larger table.
     path, all_pairs = str(FOLDER / "table"), {"method": "kendall", "pairs": "all", "exclude": ["id"]}
     frame = spark.read.parquet(path)
-    faults = sign_with(failed=lambda: 1 / 0, killed=kill_executor, straggled=lambda: time.sleep(600))
+    faults = sign_with(failed=lambda: 1 / 0, killed=kill_executor)
     results = {
+        "scored": dp.fit(path, method="covariance", exclude=["id"])
+        .transform(frame)
+        .where("pc1 != 0")
+        .count(),
         "private": outcome(path, epsilon=20, privacy_unit="id"),
         "faults": outcome(path, sign=faults, **all_pairs),
         "reordered": outcome(

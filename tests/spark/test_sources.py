@@ -147,8 +147,8 @@ def test_a_link_doubles_no_rows(spark, tmp_path, link):
         ("table:a b", {}, "backticks"),
         ("absent", {"format": "nonesuch"}, "connector"),
         ("absent", {"format": "orc"}, "does not exist"),
-        ("absent", {"format": "csv", "schema": "a NUMBR"}, "schema"),
-        (f"jdbc:absent:{MARKER}", {"reader_options": {"dbtable": "t"}}, "driver"),
+        ("table:people", {"format": "delta", "schema": "a NUMBR"}, "schema"),
+        (f"jdbc:absent:{MARKER}", {"format": "jdbc", "reader_options": {"dbtable": "t"}}, "driver"),
     ],
 )
 def test_a_mistake_in_naming_an_input_is_refused_with_its_cause(spark, source, options, cause):
