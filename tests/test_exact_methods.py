@@ -68,6 +68,11 @@ def test_the_scree_and_histogram_are_those_of_the_scores(method):
     assert release.histogram["counts"] == np.histogram2d(*scores.T, edges)[0].tolist()
 
 
+def test_more_directions_than_columns_are_refused():
+    with pytest.raises(dp.OptionError, match="k"):
+        dp.fit(spiked(50, 3), k=4, method="covariance")
+
+
 def test_a_column_without_two_cells_is_named():
     table = pd.DataFrame({"full": [1.0, 2, 3], "hollow": [1, np.nan, np.nan]})
     with pytest.raises(dp.InputError, match="hollow"):

@@ -13,7 +13,7 @@ from dppca_spark.core.passes import Passes
 from dppca_spark.core.people import People
 from dppca_spark.core.queries import Histogram, PairSum
 from dppca_spark.core.sums import Summation
-from dppca_spark.errors import InputError
+from dppca_spark.errors import InputError, OptionError
 from dppca_spark.methods import directions, frame, kendall, scores
 from dppca_spark.methods.estimate import Estimate
 from dppca_spark.methods.moments import Moments
@@ -23,6 +23,8 @@ from dppca_spark.options import Options
 def exact(passes: Passes, options: Options) -> Estimate:
     """The exact PCA that `options.method` names."""
     columns = passes.cells.columns
+    if options.k > max(len(columns), 2):
+        raise OptionError(f"`k` is {options.k}, but the number of columns is {len(columns)}.")
     kendall.check_pairs(options, passes.people if options.method == "kendall" else 0)
     origin, unit = _means(passes)
     scale = frame.public_scale(options, columns)

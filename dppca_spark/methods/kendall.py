@@ -7,7 +7,7 @@ how directions, shares and errors follow from it.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -31,6 +31,8 @@ RARE = 0.01
 """Sizes that fewer of the rows have set no scale."""
 GAPS, _LEAST_PRESENT = 0.015, 0.25
 """The share for counting missing cells. An emptier column is not scaled up further, or its noise would lead."""
+_SCALE_ERROR = 0.04
+"""The usual relative error of a measured scale. That of a long-tailed column is larger."""
 _UNDERWEIGHT = 0.4
 """In elliptical data a column's weight in the signs is always well above this part of its share of the variance."""
 FOR_ORDINARY = 'For ordinary PCA, use `estimator="classical"`.'
@@ -45,17 +47,24 @@ class Signs(NamedTuple):
     columns: tuple[str, ...]
     matrix: np.ndarray
     noise: np.ndarray
-    count: float
+    rows: float
     center: np.ndarray | None
     scale: np.ndarray | None
+    scale_errors: Any = 0.0
+    """The relative error of each scale that was measured."""
 
     @classmethod
     def stored(cls, release: Any) -> Signs:
         """Of a release. Older ones state the noise only for each eigenvalue."""
         stated = release.diagnostics
         even = np.full(len(release.columns), math.sqrt(np.max(stated.get("noise") or 0.0)))
-        noise = np.array(stated.get("column_noise", even))
-        return cls(tuple(release.columns), release.matrix, noise, release.n, release.center, release.scale)
+        noise, errors = (
+            np.array(stated.get("column_noise", even)),
+            np.array(stated.get("scale_errors") or 0 * even),
+        )
+        return cls(
+            tuple(release.columns), release.matrix, noise, release.n, release.center, release.scale, errors
+        )
 
 
 class Placed(NamedTuple):
@@ -191,8 +200,8 @@ def shares_present(sample: frame.Sampled) -> np.ndarray:
 def signs_of(table: PrivateTable, placed: Placed, matrix: np.ndarray, noise: np.ndarray) -> Signs:
     """What is released of a measured matrix: a column that was left out has neither weight nor noise."""
     used, scale = placed.scale > 0, None if (placed.scale == 1).all() else placed.scale
-    matrix = matrix * np.outer(used, used)
-    return Signs(tuple(table.columns), matrix, noise * used, table.n, placed.center, scale)
+    matrix, errors = matrix * np.outer(used, used), placed.standardized * _SCALE_ERROR
+    return Signs(tuple(table.columns), matrix, noise * used, table.n, placed.center, scale, errors)
 
 
 def about_columns(signs: Signs, placed: Placed, spherical: bool = True) -> list[Finding]:
@@ -226,30 +235,48 @@ def principal(signs: Signs, k: int | float, estimator: str | None, spherical: bo
     found = Estimate(estimator, signs.columns, signs.matrix, values, vectors[:, : int(k)].copy())
     shares = variance_shares(values) if spherical else None
     found = replace(found, variance_shares=shares, center=signs.center, scale=signs.scale)
-    found = noted(found, measured_shares=0, column_noise=signs.noise.tolist())
-    return with_errors(found, vectors, signs.noise) if signs.noise.any() else found
+    found = noted(found, measured_shares=0)
+    if not signs.noise.any():
+        return found
+    stated = {
+        "noise": signs.noise**2 @ vectors**2,
+        "column_noise": signs.noise,
+        "scale_errors": signs.scale_errors,
+    }
+    found = noted(found, **{key: one.tolist() for key, one in stated.items()})
+    return with_errors(found, vectors, draws(signs.matrix, signs.noise, signs.scale_errors))
 
 
-def with_errors(found: Estimate, vectors: Any, noise: Any, missed: Any = 0.0, lost: Any = 0.0) -> Estimate:
-    """The estimate with the bounds on its angles, from fresh draws of a `noise` like that of `Signs`.
+def with_errors(
+    found: Estimate, vectors: np.ndarray, drawn: Iterable[np.ndarray], missed: Any = 0.0
+) -> Estimate:
+    """The estimate with the bounds on its angles, from what its matrix may truly be. It must state its `noise`.
 
-    `missed` is the squared length that each true direction may have outside the matrix's columns, and the matrix
-    may lack the outer product of `lost`.
+    `missed` is the squared length that each true direction may have outside the matrix's columns.
     """
-    random, size, k = np.random.default_rng(0), float(noise.max()) ** 2, found.directions.shape[1]
-    normals = (random.standard_normal(vectors.shape) for _ in range(directions.draws_for(len(noise))))
-    whole, deviations = found.matrix + np.outer(lost, lost), np.outer(noise / 2, noise)
-    drawn = ((whole + (one + one.T) * deviations) / size for one in normals)
-    sines = np.sin(np.radians(directions.angle_errors(found.eigenvalues / size, vectors, k, drawn)))
-    errors, spans = np.degrees(np.arcsin(np.sqrt(np.minimum(sines**2 + missed, 1))))
-    found = replace(found, angle_errors=errors)
-    return noted(found, noise=(noise**2 @ vectors**2).tolist(), span_errors=spans.tolist())
+    values, noise, k = found.eigenvalues, np.array(found.diagnostics["noise"]), found.directions.shape[1]
+    size = noise.max()
+    angles = directions.angle_errors(values / size, vectors, k, (one / size for one in drawn))
+    errors, spans = np.degrees(np.arcsin(np.sqrt(np.minimum(np.sin(np.radians(angles)) ** 2 + missed, 1))))
+    findings = directions.about_gap(values / size, noise / size, k)
+    return noted(replace(found, angle_errors=errors), findings, span_errors=spans.tolist())
+
+
+def draws(matrix: np.ndarray, noise: np.ndarray, scale_errors: Any = 0.0) -> Iterator[np.ndarray]:
+    """The matrix with fresh `noise` like that of `Signs`, and with its columns' scales drawn anew."""
+    random = np.random.default_rng(0)
+    for _ in range(directions.draws_for(len(noise))):
+        normal, factors = (
+            random.standard_normal(matrix.shape),
+            np.exp(random.normal(0, scale_errors, len(noise))),
+        )
+        yield matrix * np.outer(factors, factors) + (normal + normal.T) * np.outer(noise / 2, noise)
 
 
 def pooled(first: Signs, other: Signs) -> Signs:
     """The mean of two parts with the same columns, by their rows. What differs only between them does not show."""
-    places, count = frame.by_name(other.columns, first.columns), first.count + other.count
-    weight = other.count / count
+    places, count = frame.by_name(other.columns, first.columns), first.rows + other.rows
+    weight = other.rows / count
 
     def mean(ours: np.ndarray | None, theirs: np.ndarray | None) -> np.ndarray | None:
         if ours is None or theirs is None:
@@ -259,7 +286,7 @@ def pooled(first: Signs, other: Signs) -> Signs:
     matrix = first.matrix + weight * (other.matrix[np.ix_(places, places)] - first.matrix)
     noise = np.sqrt(np.hypot((1 - weight) * first.noise**2, weight * other.noise[places] ** 2))
     center, scale = mean(first.center, other.center), mean(first.scale, other.scale)
-    return Signs(first.columns, matrix, noise, count, center, scale)
+    return Signs(first.columns, matrix, noise, count, center, scale, first.scale_errors)
 
 
 def proportions(values: np.ndarray) -> np.ndarray:

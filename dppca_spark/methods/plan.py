@@ -14,8 +14,7 @@ import numpy as np
 from dppca_spark.core.promise import Budget, Promise, epsilon_of
 from dppca_spark.core.queries import COUNTS, NONNEGATIVE, PAIRS, VECTORS
 from dppca_spark.errors import OptionError
-from dppca_spark.methods import fit, kendall, labels, schedule, scores, wide
-from dppca_spark.methods.estimate import Estimate
+from dppca_spark.methods import directions, fit, kendall, labels, schedule, scores, wide
 from dppca_spark.options import MAX_WIDTH, Options
 
 _SENSITIVITIES = {"count": COUNTS, "center": VECTORS, "pull": VECTORS, "drift": VECTORS}
@@ -176,5 +175,5 @@ def _angles(like: Any, k: int, sigma: float) -> list[float]:
     earlier /= math.sqrt(parts) * (1 if like.estimator == "kendall" else like.n / parts)
     values, axes = like.eigenvalues, np.eye(len(like.eigenvalues))
     noise = np.sqrt(np.array(like.diagnostics["noise"]) * sigma / earlier)
-    found = kendall.with_errors(Estimate(None, (), np.diag(values), values, axes[:, :k]), axes, noise)
-    return np.asarray(found.angle_errors).tolist()
+    drawn = (matrix / noise.max() ** 2 for matrix in kendall.draws(np.diag(values), noise))
+    return directions.angle_errors(values / noise.max() ** 2, axes, k, drawn)[0].tolist()

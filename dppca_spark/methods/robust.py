@@ -35,8 +35,8 @@ _CUT_WITHOUT_TAILS, _CUT_GROWTH = 1.2, 2.5
 """The cut grows by this power of the median over the lower quartile, as tails do. Fitted to t distributions."""
 _MOSTLY_EQUAL = 0.4
 """A point on which this share of the rows lie is the center. The distances are then those of the other rows."""
-_MOVED = 0.35
-"""In deviations, the pull of rows whose center has moved by half a deviation."""
+_MOVED = 0.5
+"""In deviations, the pull of rows whose center has moved by three quarters of a deviation."""
 _MANY_FADED = 0.3
 """With a larger share of far rows, they are no outliers any more."""
 
@@ -104,7 +104,7 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
     noise = math.sqrt(sigma) / np.diag(both)
     findings = kendall.about_columns(kendall.signs_of(table, placed, matrix, noise), placed)
     if earlier:
-        findings += _about_drift(table, pull, np.diag(matrix), faded - 4 * sigma > 1.5 * earlier.faded + 0.01)
+        findings += _about_drift(table, pull, np.diag(matrix), faded - 4 * sigma > 1.5 * earlier.faded + 0.05)
     elif faded - 3 * sigma > _MANY_FADED:
         text = f"About {min(faded, 1):.0%} of the rows lie so far out that they count for nothing."
         findings += [Finding("not_ordinary", f"{text} {kendall.FOR_ORDINARY}")]

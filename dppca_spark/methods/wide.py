@@ -120,13 +120,15 @@ def principal(moments: Moments, k: int | float, chosen_share: float) -> Estimate
     k = directions.how_many(k, shares)
     found = Estimate("classical", moments.columns, matrix, values, vectors[:, :k].copy(), shares)
     found = replace(found, center=moments.means, scree=variances[:k], moments=moments)
-    found = kendall.noted(found, measured_shares=len(values), variance_share=chosen_share)
+    stated = {"measured_shares": len(values), "noise": (noise**2 @ vectors**2).tolist()}
+    found = kendall.noted(found, variance_share=chosen_share, **stated)
     lighter = np.argsort(np.diag(matrix))[: (len(values) + 1) // 2]
     left_out = (1 / chosen_share - 1) / max(kendall.proportions(np.diag(matrix))[lighter].sum(), 1e-9)
     missed = min(left_out, 2) * (found.directions[lighter] ** 2).sum(axis=0)
     # Long rows have more of everything, so what clipping took lies along the mean.
     lost = moments.clipped.sum() / np.maximum(np.diag(moments.matrix), moments.noise**2).sum()
-    return kendall.with_errors(found, vectors, noise, missed, moments.means * math.sqrt(3 * lost))
+    drawn = kendall.draws(matrix + 3 * lost * np.outer(moments.means, moments.means), noise)
+    return kendall.with_errors(found, vectors, drawn, missed)
 
 
 def without_negatives(values: np.ndarray, total: float) -> np.ndarray:
