@@ -75,6 +75,7 @@ def test_transform_adds_the_scores_of_a_fit(run):
     [
         (f"{CHARGED} --columns age,incme", '"income"'),
         (f"{CHARGED} -k 4", "-k"),
+        ("fit in.csv --method covariance -k 4", "-k"),
         (f"{CHARGED} --standardise", "--standardize"),
         (f"{CHARGED} --method kendall", "--epsilon"),
         (f"{CHARGED} --scale 1,x", "--scale"),
@@ -285,6 +286,10 @@ def test_plan_gives_pythons_figures_and_keeps_its_steps_for_verbose(run):
     assert json.loads(run(line, "--json")[1]) == json.loads(json.dumps(expected))
     short, long = run(line)[1], run(line, "--verbose")[1]
     assert long.startswith(short.splitlines()[0]) and len(long.splitlines()) > len(short.splitlines())
+
+
+def test_a_plan_for_peoples_rows_needs_no_id_column(run):
+    assert run("plan --rows 20000 --width 5 --per-unit rows --epsilon 1")[0] == 0
 
 
 def test_control_characters_reach_neither_stream(run):
