@@ -97,26 +97,30 @@ class ClippedRow:
 class Strays:
     """Bins the few rows that do not fit the ellipsoid, by the column that is most at fault.
 
-    Each column has a bin for a missing cell, if it is `watched`, and then one beyond each of the `edges`: below the
-    center, and above it. The edges are in semi-axes.
+    A column's first bin is for a missing cell, if it is `watched`. Its second is for a cell that is more than its
+    `floor` off the center. Then come the cells beyond each of the `edges`, in semi-axes: below the center, and above.
     """
 
     around: Ellipsoid
     watched: np.ndarray
+    floors: np.ndarray
     edges: np.ndarray
 
     @property
     def bins(self) -> int:
-        return len(self.watched) * (1 + 2 * len(self.edges))
+        return len(self.watched) * 2 * (1 + len(self.edges))
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        (offsets, distances), size = batch.offsets(self.around), len(self.edges)
-        bins, far = np.full(len(offsets), -1), np.flatnonzero(distances >= self.edges.min())
-        if self.watched.any():
-            rows, columns = np.divmod(np.flatnonzero(np.isnan(batch.cells) & self.watched), offsets.shape[1])
-            np.maximum.at(bins, rows, columns * (1 + 2 * size))
-        columns = np.abs(offsets[far]).argmax(axis=1)
-        cells = offsets[far, columns]
-        reached = bins_between(self.edges, np.abs(cells))
-        bins[far] = np.where(reached > 0, columns * (1 + 2 * size) + reached + size * (cells > 0), bins[far])
+        (offsets, distances), cells, size = batch.offsets(self.around), batch.cells, len(self.edges)
+        bins, step, still = np.full(len(cells), -1), 2 * (1 + size), np.flatnonzero(self.floors < np.inf)
+        rows, columns = np.divmod(np.flatnonzero(np.isnan(cells) & self.watched), cells.shape[1])
+        np.maximum.at(bins, rows, columns * step)
+        rows, places = np.nonzero(np.abs(cells[:, still] - self.around.center[still]) > self.floors[still])
+        np.maximum.at(bins, rows, still[places] * step + 1)
+
+        rows = np.flatnonzero(distances >= self.edges.min())
+        columns = np.abs(offsets[rows]).argmax(axis=1)
+        farthest = offsets[rows, columns]
+        reached = bins_between(self.edges, np.abs(farthest))
+        bins[rows] = np.where(reached > 0, columns * step + 1 + reached + size * (farthest > 0), bins[rows])
         return bins[:, None]

@@ -26,12 +26,16 @@ from dppca_spark.methods.frame import TINY, Frame, Sampled, blend, by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
 
-T = dict(clip=24, wc=100, wm=0.5, q=0.5, pb=8, pc=0.65, pr=4, pu=0.1, pl=0.2, un=0.06, mi=0.012)
 _CONSTANT = 0.2
 """As a share of a row's length. It adds 4% to the matrix's noise, and gives means that are about as exact."""
-_SHRINKING, _FAR_CELL = 0.025, 4
-"""A long-tailed column is shrunk until its far cells are 4 beyond a usual row's length, or its variance's noise 15%."""
-_MOST_FLAGS = 256
+_SHRINKING, _FAR_CELL, _FAR_CELL_IF_WIDE = 0.025, 4, 8
+"""A long-tailed column is shrunk until its far cells lie 4 beyond a usual row, or its variance has 20% noise."""
+_ROWS_CLIPPED, _ROWS_CLIPPED_IF_WIDE, _PEOPLE_CAPPED = (24, 0.33), (150, 0.65), (8, 0.5)
+"""How many to clip, as a multiple of the noise's largest eigenvalue, and at most as a share of all.
+
+There one more saves as much noise as it adds bias. A wide table's rows differ little in length, so clipping them
+mostly rescales the matrix, which is undone.
+"""
 _LENGTHS = 2 ** (np.array([-2, -1, 0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20]) / 4)
 """The bins of the rows' lengths end at these multiples of the usual length."""
 _NORMS = np.arange(-6, 45) / 2
@@ -40,10 +44,13 @@ _STRAYS = np.array([1.5, 3, 6, 12, 48, 2**10])
 _STRAY_SIZES = np.sqrt(_STRAYS * np.r_[_STRAYS[1:], _STRAYS[-1]])
 """The edges for far cells, and a size to stand for each bin, in clipping norms."""
 _SURE = 4.5
-"""Noise passes so many of its deviations once in 300,000."""
+_STRAY_SIGMAS = _SURE + np.r_[0, 0, np.tile(np.arange(len(_STRAYS)) / 2, 2)]
+"""Noise passes 4.5 of its deviations once in 300,000. A farther bin would do more harm, so it needs more."""
+_BY_CLIPPING, _BY_CAPPING, _BY_GAPS, _BY_UNLIKE_GAPS = 0.05, 0.1, 0.012, 0.06
+"""The error of a correlation for each unit of these causes. They are set so that the errors hold on real tables."""
 _DRIFT = 0.5
 """A start is stale once a mean has moved by so many deviations, or far cells add this share to a variance."""
-_FEW_PRESENT = 0.1
+_MOST_FLAGS, _FEW_PRESENT = 256, 0.1
 
 
 class Weighting(NamedTuple):
@@ -80,49 +87,41 @@ def read_first(table: PrivateTable, options: Options, start: Start | None) -> No
 
 def estimate(table: PrivateTable, options: Options, start: Start | None, keep: float) -> Estimate:
     """Spend all but the share `keep`. A start lends its frame, which is found anew if the rows do not fit it."""
-    width, before = len(table.columns), start and start.moments and start.moments.taken(table.columns)
-    standardize = options.standardize or bool(start and start.standardize)
-    scale, stale, refit = frames.public_scale(options, table.columns, start), np.zeros(width, bool), True
-    if start and start.moments and before:
+    width, standardize = len(table.columns), options.standardize or bool(start and start.standardize)
+    scale, refit = frames.public_scale(options, table.columns, start), True
+    if start and start.moments:
         frame = _lent(start.moments, table)
         strays = _count_strays(table, frame)
-        burst = _stray_variances(strays, frame) > _DRIFT * (frame.scale / frame.divisors) ** 2
-        stale = burst & (before.present > 0)
-        changed = burst.any() or strays[:, 0].any() or not set(table.columns) <= set(start.columns)
+        burst = _stray_variances(strays, frame) > _DRIFT * frame.variances
+        changed = burst.any() or strays[:, :2].any() or not set(table.columns) <= set(start.columns)
         refit = changed and table.n > schedule.least_rows(width, table.mu, table.replaces)
     if refit:
         sample = Sampled(table, schedule.survey_weight(options, table.n, width, table.mu))
         frame = _found(sample, None if standardize else np.nan_to_num(scale, nan=1.0), keep)
         table.prefetch(_queries(frame))
-        strays = _count_strays(table, frame) if sample.rate < 1 else np.zeros((width, 1 + 2 * len(_STRAYS)))
-    rows = table.n
-    if table.cells.skips and not table.by_person:
-        rows = min(
-            table.measure("usable rows", Count(), schedule.within(table, schedule.COUNT)).values[0], rows
-        )
+        strays = _count_strays(table, frame) if sample.rate < 1 else np.zeros((width, len(_STRAY_SIGMAS)))
+    rows, skips = table.n, table.cells.skips and not table.by_person
+    if skips:
+        usable = table.measure("usable rows", Count(), schedule.within(table, schedule.COUNT))
+        rows = float(np.clip(usable.values[0], 2, rows))
     described = _margins(table, options, frame, start) if width < schedule.WIDE else None
-    sums = table.measure("directions", _queries(frame)[0], table.left - min(keep, table.left / 2))
-    moments = _moments(table, frame, sums, rows, strays)
+    moments = _measured(table, frame, rows, strays, table.left - min(keep, table.left / 2))
     moments = moments.without_constants() if refit else moments
 
     center, shown, findings = moments.means, scale, _about_columns(moments)
-    if start and before and (stale := stale | _moved(before, moments)).any():
-        advice = "Fit once without `start_from`, and start from that release."
-        findings += _about(
-            "stale_start", "The rows have drifted from `start_from` in", moments, stale, advice
-        )
-    elif start and before:  # Two nights' scores can be compared if they have one center and scale.
-        places, known = by_name(start.columns, table.columns), before.deviations > 0
-        center = center if start.center is None else np.where(known, start.center[places], center)
-        shown = (
-            scale if start.scale is None else np.where(known & np.isnan(scale), start.scale[places], scale)
-        )
+    if start and start.moments:
+        before, places = start.moments.taken(table.columns), by_name(start.columns, table.columns)
+        stale = _about_drift(before, moments, burst)
+        # Two nights' scores can be compared if they have one center and scale.
+        findings, kept = findings + stale, (before.deviations > 0) & (not stale)
+        center = center if start.center is None else np.where(kept, start.center[places], center)
+        shown = scale if start.scale is None else np.where(kept & np.isnan(scale), start.scale[places], scale)
     found = principal(moments, options.k, standardize, shown)
     diagnostics = found.diagnostics | {
         "standardize": standardize,
         "public_scale": [None if math.isnan(one) else one for one in scale.tolist()],
         "clipped_units" if table.by_person else "clipped_rows": round(frame.clipped * table.n),
-        "usable_rows": max(round(rows), 0) if table.cells.skips and not table.by_person else None,
+        "usable_rows": round(rows) if skips else None,
     }
     findings += found.findings
     return replace(found, center=center, margins=described, diagnostics=diagnostics, findings=findings)
@@ -132,23 +131,21 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
 
 
 def _found(sample: Sampled, raw_units: np.ndarray | None, keep: float) -> Frame:
-    """A frame from the sample. `raw_units` are the divisors of a PCA that is not standardized."""
+    """A frame from the sample. `raw_units` are the public divisors of a PCA that is not standardized."""
     table, width, rows = sample.table, sample.width, sample.people / sample.rate
     found, share = frames.survey(sample), max(table.left - keep - margins.SHARE, table.left / 4)
-    sigma = table.sigma(OuterSum, share)
     # A sample can miss rare cells. They get as much room as adds no more noise than the luck of the rows.
-    roomy = math.sqrt(math.sqrt(rows) / sigma) if sample.rate < 1 else 0.0
+    roomy = math.sqrt(math.sqrt(rows) / table.sigma(OuterSum, share)) if sample.rate < 1 else 0.0
     # A rare or long-tailed column is shrunk rather than clipped: noise can be stated, and bias hardly.
-    most = max(1, math.sqrt(_SHRINKING * rows * table.mu / width))
-    divisors = np.clip(
-        found.limits / max(math.sqrt(width) + _FAR_CELL, roomy), found.scale, most * found.scale
-    )
-    if width >= schedule.WIDE and raw_units is not None:
-        divisors = np.maximum(
-            divisors, raw_units * np.quantile(found.scale / raw_units * found.varies, T["q"])
-        )
+    reach, most = max(math.sqrt(width) + _FAR_CELL, roomy), math.sqrt(_SHRINKING * rows * table.mu / width)
+    divisors = np.clip(found.limits / reach, found.scale, max(most, 1) * found.scale)
     missing, scale = 1 - found.present, found.scale * found.varies
-    missing[np.argsort(-missing)[_MOST_FLAGS:]] = 0.0
+    if (
+        width >= schedule.WIDE
+    ):  # Here each row has many far cells, and narrow columns take noise from the widest.
+        widest = 0.0 if raw_units is None else raw_units * np.quantile(scale / raw_units, 0.8)
+        divisors = np.maximum(np.maximum(divisors, widest), found.limits / _FAR_CELL_IF_WIDE)
+        missing[np.argsort(-missing)[_MOST_FLAGS:]] = 0.0
     usual = max(float(np.linalg.norm(scale / divisors)), 0.1)
     # The pass over a sampled table has room for more of a tail than the sample showed, and so has a person's sum.
     unseen = found.unseen * math.sqrt(sample.rate) * (0.2 if table.by_person else 1.0)
@@ -160,72 +157,58 @@ def _found(sample: Sampled, raw_units: np.ndarray | None, keep: float) -> Frame:
 
     edges = _LENGTHS[:-1] * usual
     norms = Norms(_row(frame), 2 * np.log2(edges / frame.radius))
-    counts, noise = sample.measure("radius", Histogram(norms, "sample"), 1)
-    counts *= frames.standing_out(counts[None], noise, _SURE, beside=1.5)[0]
-    # Clipping one more row saves as much noise as it adds bias, at some multiple of the noise's largest eigenvalue.
-    # In a wide table the rows differ little in length, so clipping mostly rescales the matrix, which is undone.
-    multiple, largest = (T["clip"], 1 / 3) if width < schedule.WIDE else (T["wc"], T["wm"])
-    wanted = min(multiple * math.sqrt(2 * width) * sigma, largest * rows)
-    radius = max(_exceeded_by(wanted * sample.rate, edges, counts), roomy)
+    counts, sigma = sample.measure("radius", Histogram(norms, "sample"), 1)
+    shares = counts * frames.standing_out(counts[None], sigma, _SURE, beside=1.5)[0] / sample.people
+    rule = _ROWS_CLIPPED if width < schedule.WIDE else _ROWS_CLIPPED_IF_WIDE
+    radius = max(_exceeded_by(_to_clip(table, rule, width, share, rows), edges, shares), roomy)
     lows, highs = np.r_[0, edges] ** 2, (_LENGTHS * usual) ** 2
-    beyond = np.clip((highs - radius**2) / (highs - lows), 0, 1)
-    lost = counts @ (beyond * (np.sqrt(np.maximum(lows, radius**2) * highs) - radius**2)) / sample.people
-    return replace(
-        frame, radius=radius, constant=_CONSTANT, lost=lost, clipped=counts @ beyond / sample.people
-    )
+    beyond = shares * np.clip((highs - radius**2) / (highs - lows), 0, 1)
+    lost = beyond @ (np.sqrt(np.maximum(lows, radius**2) * highs) - radius**2)
+    return replace(frame, radius=radius, constant=_CONSTANT, lost=lost, clipped=beyond.sum())
 
 
 def _for_people(frame: Frame, usual: float) -> Frame:
-    """A person's sum is capped, so a row is clipped only so far that it does not use up the whole bound."""
-    radius = T["pr"] * (usual + 1)
-    return replace(frame, radius=radius, constant=T["pc"] * math.sqrt(usual) / radius, missing_noise=0.1)
+    """A person's sum is capped, so a row is clipped only so far that it does not use up the whole bound.
 
-
-def person_bound(
-    table: PrivateTable, function: Any, width: int, share: float, typical: float = 1.0
-) -> Weighting:
-    """The bound for an `OuterSum` of `function` that will get `share`. `typical` is one row's squared length.
-
-    A lower bound gives less noise, and scales more people down.
+    The constant's square is about 0.4 of the norm of a person's mean outer product. The survey saw one row of each
+    person, so its shares of missing cells are only a hint.
     """
-    sample, edges = Sampled(table, counted=True), _NORMS + math.log2(typical)
-    counts, sigma = sample.measure("person bound", Histogram(Norms(function, edges), "sample"), 1)
-    clipped = min(T["pb"] * math.sqrt(2 * width) * table.sigma(OuterSum, share) / table.n, 0.5)
-    counts = counts * frames.standing_out(counts[None], sigma, _SURE, beside=1.0)[0] + 1e-12 / 4 ** _NORMS[-1]
-    bound, norms = (
-        _exceeded_by(clipped * sample.people, 2**edges, counts),
-        2 ** np.r_[edges - 0.25, edges[-1]],
-    )
+    radius = 4 * (usual + 1)
+    return replace(frame, radius=radius, constant=math.sqrt(0.4 * usual) / radius, missing_noise=0.1)
+
+
+def person_bound(table: PrivateTable, row: Any, width: int, share: float, typical: float = 1.0) -> Weighting:
+    """The bound for an `OuterSum` of `row` that will get `share`. `typical` is one row's squared length."""
+    sample, edges = Sampled(table, counted=True), 2**_NORMS * typical
+    counts, sigma = sample.measure("person bound", Histogram(Norms(row, np.log2(edges)), "sample"), 1)
+    shares = counts * frames.standing_out(counts[None], sigma, _SURE, beside=1.0)[0] / sample.people + 1e-30
+    clipped = _to_clip(table, _PEOPLE_CAPPED, width, share, table.n)
+    bound, norms = _exceeded_by(clipped, edges, shares), np.r_[edges / 2**0.25, edges[-1]]
     weights = np.minimum(norms, bound)
-    steady = (counts @ weights) ** 2 / (counts @ weights**2) / counts.sum()
-    return Weighting(bound, steady, 1 - counts @ weights / (counts @ norms), clipped)
+    steady = (shares @ weights) ** 2 / (shares @ weights**2) / shares.sum()
+    return Weighting(bound, steady, 1 - shares @ weights / (shares @ norms), clipped)
 
 
-def _exceeded_by(wanted: float, edges: np.ndarray, counts: np.ndarray) -> float:
-    """The value that about `wanted` people lie above, by a histogram of counts that are not negative."""
-    above = counts[::-1].cumsum()[::-1][1:] + np.linspace(1e-6, 0, len(edges))
+def _to_clip(table: PrivateTable, rule: tuple[int, float], width: int, share: float, people: float) -> float:
+    multiple, most = rule
+    return min(multiple * math.sqrt(2 * width) * table.sigma(OuterSum, share) / people, most)
+
+
+def _exceeded_by(wanted: float, edges: np.ndarray, shares: np.ndarray) -> float:
+    """The value that about the `wanted` share lies above, by a histogram of shares that are not negative."""
+    above = shares[::-1].cumsum()[::-1][1:] + np.linspace(1e-12, 0, len(edges))
     return float(np.exp(np.interp(-wanted, -above, np.log(edges))))
 
 
 def _lent(earlier: Moments, table: PrivateTable) -> Frame:
     """An earlier release's frame, for this table's columns. A merged or older release has only its moments."""
-    moments, usual = earlier.taken(table.columns), math.sqrt(len(table.columns))
-    scale, missing = (
-        np.minimum(moments.deviations, frames.HUGE),
-        (1 - moments.present) * (moments.present > 0),
-    )
+    moments, usual = earlier.without_constants().taken(table.columns), math.sqrt(len(table.columns))
+    scale, missing = moments.deviations.clip(0, frames.HUGE), (1 - moments.present) * (moments.present > 0)
     frame = Frame(moments.means, scale, scale, missing, 0 * scale, usual + 3, 0.03, _CONSTANT)
-    if earlier.frame and (earlier.frame.bound != 1) == table.by_person:
+    if (old := earlier.frame) and (old.bound != 1) == table.by_person:
         places = by_name(earlier.columns, table.columns)
-        divisors, unseen = earlier.frame.divisors[places], earlier.frame.unseen[places] * (scale > 0)
-        arrays = {
-            "center": frame.center,
-            "scale": scale,
-            "missing": missing,
-            "divisors": divisors,
-            "unseen": unseen,
-        }
-        frame = replace(earlier.frame, **arrays, missing_noise=frame.missing_noise)
+        frame = replace(old, center=frame.center, scale=scale, missing=missing, missing_noise=0.03)
+        frame = replace(frame, divisors=old.divisors[places], unseen=old.unseen[places])
     elif table.by_person:
         frame = _for_people(frame, usual)
         frame = replace(frame, bound=2 * moments.count / moments.people * usual / frame.radius**2)
@@ -244,7 +227,8 @@ def _row(frame: Frame) -> ClippedRow:
 
 def _queries(frame: Frame) -> list[Query]:
     """The matrix, the rows that do not fit the frame, and the rows that are not skipped."""
-    strays = Strays(_row(frame).around, frame.missing == 0, _STRAYS)
+    floors = np.where(frame.scale > 0, np.inf, frames.ROUNDING * np.abs(frame.center))
+    strays = Strays(_row(frame).around, frame.missing == 0, floors, _STRAYS)
     return [OuterSum(_row(frame), "table", frame.bound), Histogram(strays), Count()]
 
 
@@ -252,44 +236,40 @@ def _count_strays(table: PrivateTable, frame: Frame) -> np.ndarray:
     """For each column, the shares of the rows in the bins of `Strays`, where they stand out from the noise."""
     share = schedule.within(table, schedule.share_of("strays", 1, table.n * table.mu))
     counts, sigma = table.measure("strays", _queries(frame)[1], share)
-    return (counts * (counts > _SURE * sigma) / table.n).reshape(len(frame.center), -1)
+    counts = counts.reshape(len(frame.center), -1)
+    return counts * (counts > _STRAY_SIGMAS * sigma) / table.n
 
 
 def _stray_variances(strays: np.ndarray, frame: Frame) -> np.ndarray:
     """What clipping the far cells took from each column, in squared divisors."""
-    return strays[:, 1:] @ np.tile(_STRAY_SIZES**2 - 1, 2) * frame.radius**2
+    return strays[:, 2:] @ np.tile(_STRAY_SIZES**2 - 1, 2) * frame.radius**2
 
 
 def _margins(table: PrivateTable, options: Options, frame: Frame, start: Start | None) -> margins.Margins:
-    scale, share = (
-        np.where(frame.scale > 0, frame.scale, frame.divisors),
-        schedule.within(table, margins.SHARE),
-    )
+    scale = np.where(frame.scale > 0, frame.scale, frame.divisors)
     rows_each = max(frame.bound * frame.radius**2 / math.sqrt(len(scale)), 1.0) if table.by_person else 1.0
-    earlier = start.margins if start else None
+    share, earlier = schedule.within(table, margins.SHARE), start.margins if start else None
     return margins.measure(table, frame.center, scale, share, rows_each, options.categories or (), earlier)
 
 
-# From the noisy sums to moments.
-
-
-def _moments(table: PrivateTable, frame: Frame, sums: Noisy, rows: float, strays: np.ndarray) -> Moments:
+def _measured(table: PrivateTable, frame: Frame, rows: float, strays: np.ndarray, share: float) -> Moments:
     """The moments, in units of the divisors, with what clipping took given back as far as it is known."""
+    sums, sigma = table.measure("directions", _queries(frame)[0], share)
     if table.by_person:  # Only the constant's square tells the rows' total weight.
-        rows = max(sums.values[-1, -1], 2 * sums.sigma) * frame.bound / frame.constant**2
-    rows, length = max(rows, 2.0), frame.radius / math.sqrt(1 - frame.constant**2)
+        rows = max(sums[-1, -1], 2 * sigma) * frame.bound / frame.constant**2
+    length = frame.radius / math.sqrt(1 - frame.constant**2)
     to_squares, to_means = frame.bound * length**2 / rows, frame.bound * length / frame.constant / rows
-    matrix = Noisy(sums.values[:-1, :-1] * to_squares, sums.sigma * to_squares)
-    mean = Noisy(sums.values[-1, :-1] * to_means, sums.sigma * to_means / math.sqrt(2))
+    mean = Noisy(sums[-1, :-1] * to_means, sigma * to_means / math.sqrt(2))
+    matrix = Noisy(sums[:-1, :-1] * to_squares, sigma * to_squares)
     covariance, shift, present, uneven = _by_pairs(frame, matrix, mean, frame.missing + strays[:, 0])
 
-    rough, filled = (frame.scale / frame.divisors) ** 2, np.where(present > 0, present, np.inf)
-    variances = np.maximum(np.diag(covariance), rough / 4 + TINY)
-    lost, far = frame.lost / max(variances @ (rough > 0), TINY), _stray_variances(strays, frame) / filled
-    covariance *= 1 + min(lost, 1)
+    rough, filled = frame.variances, np.where(present > 0, present, np.inf)
+    lost = min(frame.lost / max(np.maximum(np.diag(covariance), rough / 4) @ (rough > 0), TINY), 1)
+    far = _stray_variances(strays, frame) / filled
+    covariance *= 1 + lost
     covariance[np.diag_indices(len(far))] += far
-    shift += strays[:, 1:] @ np.r_[1 - _STRAY_SIZES, _STRAY_SIZES - 1] * frame.radius / filled
-    capped = frame.capped + frame.clipped if table.by_person else 0.0
+    shift += strays[:, 2:] @ np.r_[1 - _STRAY_SIZES, _STRAY_SIZES - 1] * frame.radius / filled
+    capping = _BY_CAPPING * (frame.capped + frame.clipped) * table.by_person
     return Moments(
         columns=tuple(table.columns),
         count=rows,
@@ -298,11 +278,11 @@ def _moments(table: PrivateTable, frame: Frame, sums: Noisy, rows: float, strays
         unit=frame.divisors,
         matrix=covariance,
         present=present,
-        noise=np.sqrt(matrix.sigma * (1 + min(lost, 1)) / filled),
+        noise=np.sqrt(matrix.sigma * (1 + lost) / filled),
         mean_noise=mean.sigma / filled,
         rough=rough,
-        clipped=(frame.unseen + T["pl"] * capped) * rough + 2 * far,
-        uneven=np.sqrt(uneven**2 + (0.05 * lost) ** 2 + (T["pu"] * capped) ** 2),
+        clipped=(frame.unseen + 2 * capping) * rough + 2 * far,
+        uneven=np.hypot(uneven, math.hypot(_BY_CLIPPING * lost, capping)),
         frame=frame,
     )
 
@@ -332,7 +312,7 @@ def _by_pairs(frame: Frame, matrix: Noisy, mean: Noisy, missing: np.ndarray) -> 
     apart /= np.outer(filled, filled[flagged]) * both
     apart[flagged, np.arange(len(gaps))] = 0.0
     # Rows whose mean lies apart also vary less than all rows do, by the variance between them and the others.
-    sizes = np.maximum(variances, np.maximum(matrix.sigma, (frame.scale / frame.divisors) ** 2 / 2))
+    sizes = np.maximum(variances, np.maximum(matrix.sigma, frame.variances / 2))
     between = np.minimum(apart**2 / sizes[:, None] * (1 - gaps) / np.maximum(gaps, 0.02), 0.8)
     products = (covariance[:, flagged] + np.outer(shift, shift[flagged])) / both
     across = np.zeros_like(apart)
@@ -341,34 +321,33 @@ def _by_pairs(frame: Frame, matrix: Noisy, mean: Noisy, missing: np.ndarray) -> 
     pairs[flagged] /= np.sqrt(1 - between[flagged].T)
     covariance[:, flagged], covariance[flagged] = pairs, pairs.T
     np.fill_diagonal(covariance, variances)
-    uneven = T["mi"] * (1 - present)
-    uneven[flagged] += T["un"] * np.sqrt(between.mean(axis=0) * gaps)
+    uneven = _BY_GAPS * (1 - present)
+    uneven[flagged] += _BY_UNLIKE_GAPS * np.sqrt(between.mean(axis=0) * gaps)
     return covariance, shift, present, uneven
 
 
 # Warnings.
 
 
-def _moved(before: Moments, now: Moments) -> np.ndarray:
+def _about_drift(before: Moments, now: Moments, burst: np.ndarray) -> tuple[Finding, ...]:
     noise = np.hypot(before.mean_noise * before.unit, now.mean_noise * now.unit)
     allowed = _DRIFT * before.deviations + _SURE * noise + frames.ROUNDING * np.abs(before.means)
-    return (np.abs(now.means - before.means) > allowed) & (before.present > 0) & (now.present > 0)
+    woken = (before.deviations == 0) & (now.deviations > 0)
+    stale = burst | woken | (np.abs(now.means - before.means) > allowed)
+    text = "The rows have drifted from `start_from` in {}. Fit once without it, and start from that release."
+    return _about("stale_start", text, now, stale & (before.present > 0) & (now.present > 0))
 
 
 def _about_columns(moments: Moments) -> tuple[Finding, ...]:
     empty = moments.present < _FEW_PRESENT
     cut = (moments.clipped > 3 * moments.spreads**2) & (moments.spreads > 0) & ~empty
-    advice = "Look for codes that belong in `missing_values`, or take logarithms."
-    return (
-        *_about(
-            "mostly_missing", "There are too few cells in", moments, empty, "Leave them out with `exclude`."
-        ),
-        *_about("rare_variance", "A few far cells may hold most of the variance of", moments, cut, advice),
-    )
+    few = "There are too few cells in {}. Leave them out with `exclude`."
+    far = "A few far cells may hold most of the variance of {}. List any codes in `missing_values`, or take logs."
+    return _about("mostly_missing", few, moments, empty) + _about("rare_variance", far, moments, cut)
 
 
-def _about(code: str, cause: str, moments: Moments, marked: np.ndarray, advice: str) -> tuple[Finding, ...]:
+def _about(code: str, text: str, moments: Moments, marked: np.ndarray) -> tuple[Finding, ...]:
     """A warning that names the marked columns, if there are any."""
     names = tuple(compress(moments.columns, marked))
     listed = ", ".join(f'"{name}"' for name in names[:10]) + " and others" * (len(names) > 10)
-    return (Finding(code, f"{cause} {listed}. {advice}", names),) if names else ()
+    return (Finding(code, text.format(listed), names),) if names else ()

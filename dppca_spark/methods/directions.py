@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -55,6 +56,7 @@ def angle_errors(
             overlaps = vectors.T @ (matrix @ vectors[:, :k]) / np.where(gaps == 0, 1e-100, gaps)
             np.fill_diagonal(overlaps, 1.0)
             overlaps /= np.linalg.norm(overlaps, axis=0)
+        del matrix  # At 4,096 columns it has 134 MB.
         squares = overlaps**2
         turns.append(1 - np.diag(squares))
         # What the first j directions have outside the true span, summed: at least the largest angle's squared sine.
@@ -99,7 +101,10 @@ def principal(
     size = float(spreads(moments).max()) or 1.0  # The decomposition works on a matrix of size 1.
 
     def scaled(some: Moments) -> np.ndarray:
-        return some.correlations * np.outer(spreads(some) / size, spreads(some) / size)
+        factors = spreads(some) / size
+        return np.einsum(
+            "ij,i,j->ij", replace(some).correlations, factors, factors
+        )  # A copy caches nothing here.
 
     matrix = scaled(moments)
     values, vectors = decompose(matrix)

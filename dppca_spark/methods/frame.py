@@ -29,8 +29,12 @@ _LOWEST, _OCTAVES, _COARSE = -16, 48, 32
 _SIZES = 2.0 ** (_LOWEST + np.arange(_OCTAVES))
 _BELOW, _ABOVE, _CENTER, _MISSING = range(4)
 """The bins that come before the octaves."""
-_SURE, _CLEAR, _LIKELY = 5.0, 4.2, 2.2
-"""In deviations of the noise: a count that is surely real, one that stands out, and one beside such a bin."""
+_SURE, _CLEAR, _LIKELY = 6.0, 4.2, 2.2
+"""In deviations of the noise: a count that is surely real, one that stands out, and one beside such a bin.
+
+A bin that is wrongly taken for real, far from a column's cells, would ruin that column. So those must be sure.
+"""
+_WILD = 16  # Rare cells are outliers if they are so many times as far as all others.
 _ZOOM_BINS, _MOST_ZOOMS, _CROWDED = 32, 16, 0.7
 
 
@@ -60,6 +64,11 @@ class Frame:
     capped: float = 0.0
     """For people with many rows, as in `classical.Weighting`."""
 
+    @property
+    def variances(self) -> np.ndarray:
+        """The rough variances, in squared divisors."""
+        return (self.scale / self.divisors) ** 2
+
 
 class Survey(NamedTuple):
     """Each column's rough mean and deviation."""
@@ -83,6 +92,9 @@ class Sampled:
         self.table, self.weight, self.width = table, weight, len(table.columns)
         self.rate = table.draw_sample(schedule.sample_size(self.width, table.mu))
         self.people = table.n * self.rate
+        self.clear = math.sqrt(
+            _CLEAR**2 + 2 * math.log1p(self.width / 10)
+        )  # More columns have more empty bins.
         if table.cells.skips and not counted:
             usable = table.measure("usable rows", Count("sample"), schedule.within(table, schedule.COUNT))
             self.people = float(np.clip(usable.values[0], min(usable.sigma, self.people), self.people))
@@ -102,7 +114,7 @@ class Sampled:
 
 
 def survey(sample: Sampled, rare: float = 0.0) -> Survey:
-    """Find the columns, for about `schedule.survey_shares`. A scale ignores the share `rare` of the farthest cells."""
+    """Find the columns, for about `schedule.survey_shares`. A scale ignores outliers, up to the share `rare`."""
     return refined(sample, spread(sample, *locate(sample), rare))
 
 
@@ -116,7 +128,7 @@ def locate(sample: Sampled) -> tuple[np.ndarray, np.ndarray]:
     # In the order of the number line, with the cells that are 0 in the middle.
     counts = np.c_[counts[:, : -_OCTAVES - 1 : -1], counts[:, _CENTER], counts[:, -2 * _OCTAVES : -_OCTAVES]]
     tops = np.r_[_SIZES, 2 * _SIZES[-1]] / math.sqrt(2)
-    edges, masses = np.r_[-tops[::-1], tops], counts * standing_out(counts, sigma, _CLEAR)
+    edges, masses = np.r_[-tops[::-1], tops], counts * standing_out(counts, sigma, sample.clear)
     center, windows = zeros.copy(), {}
     for column in np.flatnonzero(masses.any(axis=1)):
         mass = masses[column]
@@ -143,8 +155,8 @@ def _zoomed(sample: Sampled, windows: dict[Any, Any], center: np.ndarray, unit: 
         row, equal, inside = row[:-2], row[-2], max(sample.people - row[-1], _CLEAR * sigma)
         # The shortest run of bins that holds most of the cells. The longest is the whole window.
         for run in (2, 4, 8, 16, _ZOOM_BINS):
-            sums = np.convolve(row, np.ones(run), "valid")
-            if sums.max() > max(_CROWDED * inside, _LIKELY * sigma * math.sqrt(run)):
+            sums, noise = np.convolve(row, np.ones(run), "valid"), sigma * math.sqrt(run)
+            if sums.max() > max(_CROWDED * inside - noise, 3 * noise):
                 break
         ends = start + step * (sums.argmax() + np.array([0, run]))
         if equal > max(_CLEAR * sigma, inside / 2):
@@ -166,25 +178,33 @@ def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray, rare: float = 
     (counts, sigma), unit = _octaves(sample, "spread", center, unit, floor, rare)
     missing = counts[:, _MISSING] / people * (counts[:, _MISSING] > 3 * sigma)
     present = np.clip(1 - missing, min(sigma / people, 0.5), 1)
-    near = counts[:, -_OCTAVES:] * standing_out(counts[:, -_OCTAVES:], sigma, _CLEAR)
+    near, off_center = counts[:, -_OCTAVES:], people - counts[:, _CENTER] - counts[:, _MISSING]
+    fullest = (near + np.roll(near, 1, axis=1) + np.roll(near, -1, axis=1)).argmax(axis=1)
+    expected = np.where(off_center > max(_CLEAR * sigma, people / 4), _SIZES[fullest], 1.0)
+    near *= standing_out(near, sigma, _evidence(expected, sample.clear - 0.8, 0.4))
     top = ((near > 0) * _SIZES).max(axis=1) * unit
 
     floor = np.maximum(math.sqrt(2) * top, floor)
     (far, noise), far_unit = _octaves(sample, "far cells", center, np.where(top > 0, top, 1.0), floor)
     far = far[:, -_OCTAVES:] * (_SIZES * far_unit[:, None] > floor[:, None])
     # A tail goes on from the top, and a rare flag is 1. Other sizes need more evidence.
-    far *= standing_out(far, noise, np.minimum(3 + 0.6 * np.abs(np.log2(_SIZES) - (top > 0)[:, None]), _SURE))
+    far *= standing_out(far, noise, _evidence(1.0 + (top > 0), sample.clear - 1.4, 0.6))
 
     masses, sizes = np.c_[near, far], np.c_[_SIZES * unit[:, None], _SIZES * far_unit[:, None]]
     nearer = masses.cumsum(axis=1) - masses
-    masses[(masses.sum(axis=1)[:, None] - nearer < rare * people) & (nearer > 0)] = 0.0
+    few = (masses.sum(axis=1)[:, None] - nearer < rare * people) & (nearer > 0)
+    masses[sizes / _WILD > np.where((masses > 0) & ~few, sizes, 0).max(axis=1, keepdims=True)] = 0.0
     sizes, varies = np.clip(sizes, TINY, HUGE) * (masses > 0), masses.any(axis=1)
-    limits = np.where(varies, sizes.max(axis=1), flag_size(center))
-    squares = np.where(varies, (masses * (sizes / limits[:, None]) ** 2).sum(axis=1), 2 * noise)
+    # The columns of a wide table tend to be alike, so there the others are a better guess than a flag.
+    alike = np.median(sizes.max(axis=1)) if sample.width >= schedule.WIDE else 0.0
+    limits = np.where(varies, sizes.max(axis=1), alike or flag_size(center))
+    squares = np.where(
+        varies, (masses * (sizes / limits[:, None]) ** 2).sum(axis=1), sigma if alike else 2 * noise
+    )
     scale = limits * np.sqrt(np.clip(squares / (people * present), 1e-12, 1))
     # Where the last octave barely stands out, a tail has faded into the noise rather than ended. It then goes on
     # for as many cells as can hide, and the longer it is, the further.
-    hidden = _SURE * noise
+    hidden = 5 * noise
     last = np.maximum((masses * (sizes == limits[:, None])).sum(axis=1), hidden)
     kurtosis = (masses * (sizes / scale[:, None]) ** 4).sum(axis=1) / (people * present)
     unseen = hidden / last * hidden / squares * np.clip(kurtosis / 10 - 0.2, 0, 1.5)
@@ -208,7 +228,7 @@ def refined(sample: Sampled, found: Survey) -> Survey:
     # Clipping takes the squares of a column's far cells, so there a low mean proves nothing.
     low = np.where(found.limits / scale > 2.5 * math.sqrt(norm), 1.0, np.maximum(noise, 0.05))
     factors = np.maximum(blend(np.ones(sample.width), 0.3, squares, noise), np.minimum(low, 1))
-    varies = found.varies | (squares > _SURE * noise)
+    varies = found.varies | (squares > sample.clear * noise)
     return found._replace(center=center, scale=scale * np.sqrt(factors), varies=varies)
 
 
@@ -254,6 +274,11 @@ def _octaves(
         again, noise = count(outside, fine)
         counts[outside] = again * (again > _LIKELY * noise)
     return Noisy(counts, sigma), unit
+
+
+def _evidence(expected: np.ndarray, least: float, per_octave: float) -> np.ndarray:
+    """The deviations that each octave's count needs: more, the further it lies from its column's expected size."""
+    return np.minimum(least + per_octave * np.abs(np.log2(_SIZES / expected[:, None])), _SURE)
 
 
 def standing_out(counts: np.ndarray, sigma: float, needed: Any, beside: float = _LIKELY) -> np.ndarray:

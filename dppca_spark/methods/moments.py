@@ -16,13 +16,14 @@ import numpy as np
 from dppca_spark.core.batch import LARGEST
 from dppca_spark.core.queries import from_triangle, triangle
 from dppca_spark.methods.frame import ROUNDING, TINY, Frame, blend, by_name
+from dppca_spark.methods.schedule import WIDE
 
 _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
-_FAR_ROW = 0.42
-"""What was clipped unseen is drawn as one far row. Its size is set so that the errors hold on real tables."""
+_FAR_ROW, _TILT = 0.44, 4.0
+"""The sizes of what clipping does in a draw. They are set so that the errors hold on real tables."""
 _LEAST_PRESENT = 1e-9
 
 
@@ -70,8 +71,9 @@ class Moments:
         """The deviations in `unit`s. A variance that the noise blurs leans on the frame's."""
         measured, noise = np.diag(self.matrix), self.noise**2
         leaning = np.maximum(blend(self.rough, _ROUGH_ERROR * self.rough, measured, noise), noise)
-        variances = np.where(self.rough > 0, leaning, measured * (measured > _CLEAR_SIGMAS * noise))
-        spreads = np.sqrt(np.abs(variances)) * (self.present > 0)
+        vanished = (measured < 2 * noise) & (self.rough > 2 * _CLEAR_SIGMAS * noise)
+        variances = leaning * np.where(self.rough > 0, ~vanished, measured > _CLEAR_SIGMAS * noise)
+        spreads = np.sqrt(variances) * (self.present > 0)
         with np.errstate(over="ignore"):
             return spreads * (spreads * self.unit > ROUNDING * np.abs(self.means))
 
@@ -101,24 +103,30 @@ class Moments:
         This is the one bootstrap behind all errors. It does not redraw the rows: the table is the population.
         """
         random, width = np.random.default_rng(seed), len(self.columns)
-        deviations = np.outer(self.uneven * self.spreads, self.spreads) ** 2
-        deviations = np.sqrt((deviations + deviations.T) / 2 + np.outer(self.noise, self.noise) ** 2 / 4)
-        tails = self.clipped / np.maximum(self.spreads**2, self.clipped / 100 + TINY)
-        far, mean_noise = _FAR_ROW * tails**0.75 * self.spreads, self.mean_noise + self.uneven * self.spreads
+        spreads, matrix = self.spreads, self.matrix
+        deviations = np.outer(self.uneven * spreads, spreads) ** 2 / 2
+        deviations = np.sqrt(deviations + deviations.T + np.outer(self.noise, self.noise / 2) ** 2)
+        mean_noise = self.mean_noise + self.uneven * spreads
+        # What was clipped unseen is drawn as one far row.
+        far = _FAR_ROW * (self.clipped / np.maximum(spreads**2, self.clipped / 100 + TINY)) ** 0.75 * spreads
+        # In a wide table the errors of single entries average out, and those along the leading directions remain.
+        tilt = _TILT * np.median(self.uneven) * np.trace(matrix) / max(np.vdot(matrix, matrix), TINY)
         for _ in range(number):
-            normal, (row, shifts) = random.standard_normal((width, width)), random.standard_normal((2, width))
-            normal += normal.T
-            normal *= deviations
-            normal += self.matrix + np.outer(far * row, far * row)
-            yield replace(self, means=self.means + mean_noise * shifts * self.unit, matrix=normal)
+            row, shifts, one, other = random.standard_normal((4, width))
+            drawn = random.standard_normal((width, width))
+            drawn *= deviations
+            drawn += np.outer(far * row, far * row / 2)
+            if width >= WIDE:
+                drawn += np.outer(matrix @ one, tilt * (matrix @ other))
+            drawn += drawn.T
+            drawn += matrix
+            yield replace(self, means=self.means + mean_noise * shifts * self.unit, matrix=drawn)
 
     def without_constants(self) -> Moments:
         """The same, but a column in which nothing stands out lies exactly on the frame's center."""
-        assert self.frame
-        still = (self.spreads == 0) & (
-            np.abs(self.means - self.frame.center) < _CLEAR_SIGMAS * self.mean_noise * self.unit
-        )
-        return replace(self, means=np.where(still, self.frame.center, self.means))
+        center = self.frame.center if self.frame else self.means
+        near = np.abs(self.means - center) < _CLEAR_SIGMAS * self.mean_noise * self.unit
+        return replace(self, means=np.where(near & (self.spreads == 0), center, self.means))
 
     def taken(self, columns: Sequence[str]) -> Moments:
         """The moments of these columns, in their order. One that is not here is unknown."""

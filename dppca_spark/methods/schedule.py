@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 STEPS = {
     "locate": Step(0.025, 0.05),
-    "zoom": Step(0.03, 0.02),
+    "zoom": Step(0.04, 0.03),
     "spread": Step(0.01, 0.07),
     "far cells": Step(0.001, 0.06),
     "center": Step(0.04, 0.015),
