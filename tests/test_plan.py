@@ -61,6 +61,13 @@ def test_the_epsilon_for_an_angle_gives_that_angle(estimator):
     assert 1 < np.quantile(errors, 0.8, axis=0).max() < 4
 
 
+def test_a_merged_release_plans_like_one_of_all_its_rows():
+    rows = spiked(40_000, 5)
+    merged = dp.merge([dp.fit(part, epsilon=1, estimator="robust") for part in np.split(rows, 4)])
+    whole = dp.fit(rows, epsilon=1, estimator="robust")
+    assert dp.plan(40_000, like=merged, epsilon=1).angle_errors == pytest.approx(whole.angle_errors, rel=0.25)
+
+
 @pytest.mark.parametrize(
     "bad", [{"rows": 1.5}, {"width": None}, {"releases": 0}, {"k": 9}, {"angle": 5, "epsilon": None}]
 )

@@ -19,7 +19,7 @@ def plane(width):
 
 
 @both
-@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e9, 1e-6), (1e12, 1), (3, 1e90), (3, 1e-90)])
+@pytest.mark.parametrize(("offset", "unit"), [(0, 1), (1e9, 1e-6), (1e12, 1), (3, 1e100), (3, 1e-100)])
 def test_heavy_tails_give_the_true_plane_at_any_offset_and_unit(estimator, offset, unit):
     rows = (spiked(8000, 6, freedom=1) + offset) * unit
     release = dp.fit(rows, estimator=estimator, **BUDGET)

@@ -19,12 +19,16 @@ from dppca_spark.methods.estimate import Estimate
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
 
+_LARGEST_SPREAD = 1e150
+
 
 def exact(passes: Passes, options: Options) -> Estimate:
     """The exact PCA that `options.method` names."""
     columns = passes.cells.columns
     if options.k > max(len(columns), 2):
         raise OptionError(f"`k` is {options.k}, but the number of columns is {len(columns)}.")
+    if options.histogram and len(columns) < 2:
+        raise OptionError("The `histogram` is of two scores, so it needs two columns.")
     kendall.check_pairs(options, passes.people if options.method == "kendall" else 0)
     origin, unit = _means(passes)
     scale = frame.public_scale(options, columns)
@@ -59,6 +63,8 @@ def _kendall(
     found = kendall.principal(signs, options.k, None, sign.name == "spherical")
     if moments and scree:
         spreads = moments.deviations / divisors
+        if spreads.max() > _LARGEST_SPREAD:
+            raise InputError("The variances lie beyond the range of floats. Pass `standardize=True`.")
         covariance = moments.correlations * np.outer(spreads, spreads)
         along = (found.directions * (covariance @ found.directions)).sum(axis=0)
         found = scores.with_scree(found, np.maximum(np.r_[along, covariance.trace() - along.sum()], 0))

@@ -20,6 +20,8 @@ from dppca_spark.options import MAX_WIDTH, Options
 _SENSITIVITIES = {"count": COUNTS, "center": VECTORS, "pull": VECTORS, "drift": VECTORS}
 _EPSILONS = [digits / 10**power for power in range(5, 0, -1) for digits in range(100, 1000)]
 """Those of three digits from 0.001 to 99.9, among which `angle` chooses."""
+_ROWS_FOR_A_CHOICE = 1000
+"""Times the weights' noise: the rows with which some dozens of columns stand out, if popularity falls as 1 / rank."""
 _LEAST_FOR_MATRIX = 0.05
 _TRUSTED_DEGREES = 30  # A direction with a larger error may owe its gaps to the noise.
 
@@ -123,7 +125,7 @@ def _completed(plan: Plan, options: Options, like: Any) -> Plan:
     plan.epsilon, mu = promise.epsilon, promise.mu(rows if replaces else 0)
     is_wide = width > MAX_WIDTH or bool(options.max_columns) or (items and not options.bars_choice)
     if is_wide and options.bars_choice:
-        raise OptionError(f"Above {MAX_WIDTH:,} columns a fit has to choose some, but {options.bars_choice}.")
+        raise OptionError(f"This fit has to choose its columns, but {options.bars_choice}.")
     plan.max_columns = min(options.max_columns or labels.USUAL_COLUMNS, width) if is_wide else None
     plan.pairs = kendall.pair_design(options, rows, width) if plan.estimator == "kendall" else None
 
@@ -142,7 +144,10 @@ def _completed(plan: Plan, options: Options, like: Any) -> Plan:
     plan.resolvable_gap = plan.sigma * math.sqrt(2 * (plan.max_columns or width))
     # The eigenvalues add up to `size` at most, so a gap of a quarter of that is a large one.
     for_gap = 4 * rows * plan.resolvable_gap / size
-    plan.least_rows = math.ceil(max(fit.least_rows(options, width, mu, started, is_wide), for_gap))
+    for_choice = _ROWS_FOR_A_CHOICE * sigmas.get("weights", 0) * (width > MAX_WIDTH)
+    plan.least_rows = math.ceil(
+        max(fit.least_rows(options, width, mu, started, is_wide), for_gap, for_choice)
+    )
     plan.lacks_rows = rows < plan.least_rows
     plan.warnings += ["Use more rows, a larger `epsilon` or fewer columns."] * plan.lacks_rows
     seen = (
@@ -150,7 +155,8 @@ def _completed(plan: Plan, options: Options, like: Any) -> Plan:
         sigmas.get("labels", 0) * labels.SURE_SIGMAS,
     )
     plan.item_rows = math.ceil(max(seen)) or None
-    plan.angle_errors = _angles(like, int(options.k) or like.k, plan.sigma) if like else []
+    noisiness = _noisiness(rows, mu, shares["directions"], options.neighbors)
+    plan.angle_errors = _angles(like, int(options.k) or like.k, noisiness) if like else []
     return plan
 
 
@@ -168,12 +174,18 @@ def _promise_of_each(plan: Plan, options: Options, finds_labels: bool) -> Promis
     return replace(whole, epsilon=float(Context(4, ROUND_DOWN).create_decimal(each)))
 
 
-def _angles(like: Any, k: int, sigma: float) -> list[float]:
-    """From the earlier release's eigenvalues, with its noise scaled to this plan's."""
-    earlier = [step["sigma"] for step in like.privacy["steps"] if step["name"] == "directions"][-1]
-    parts = like.privacy.get("parts", 1)
-    earlier /= math.sqrt(parts) * (1 if like.estimator == "kendall" else like.n / parts)
+def _noisiness(rows: float, mu: float, share: float, neighbors: str | None) -> float:
+    """What the matrix's noise is in proportion to."""
+    return math.sqrt((1 + (neighbors == "replace")) / share) / mu / rows
+
+
+def _angles(like: Any, k: int, noisiness: float) -> list[float]:
+    """From the earlier release's eigenvalues, with its noise scaled to this plan's. Merged parts add their noise."""
+    privacy, earlier = like.privacy, (like.provenance or {}).get("earlier", [])
+    mus = [one["mu"] for one in earlier if one["role"] == "part"] or [privacy["mu"]]
+    share = [step["share"] for step in privacy["steps"] if step["name"] == "directions"][-1]
+    before = math.hypot(*(_noisiness(like.n, mu, share, privacy["neighbors"]) for mu in mus))
     values, axes = like.eigenvalues, np.eye(len(like.eigenvalues))
-    noise = np.sqrt(np.array(like.diagnostics["noise"]) * sigma / earlier)
+    noise = np.sqrt(np.array(like.diagnostics["noise"]) * noisiness / before)
     drawn = (matrix / noise.max() ** 2 for matrix in kendall.draws(np.diag(values), noise))
     return directions.angle_errors(values / noise.max() ** 2, axes, k, drawn)[0].tolist()

@@ -21,8 +21,10 @@ from dppca_spark.methods import classical, frame, kendall, schedule
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.options import Options
 
-_ANY_DISTANCE, _NEAR_DISTANCE = np.exp2(np.arange(-330.0, 331)), np.exp2(np.arange(-7, 4) / 4)
+_ANY_DISTANCE, _NEAR_DISTANCE = np.exp2(np.arange(-500.0, 331)), np.exp2(np.arange(-7, 4) / 4)
 """The edges for a first, typical distance, and then for the quartiles, in such distances."""
+_FIRST_UNIT = 2.0**100
+"""In this unit, the first edges span the distances from 1e-120 to 1e129."""
 _GAINS = (1.2, 1.0, 0.6)
 """Clipping shortens the first move, so it is stretched. The short last one averages the noise of the last two."""
 _USUAL_STEPS = {"distance": 2, "quartiles": 1, "pull": len(_GAINS)}
@@ -166,11 +168,11 @@ def _centered(
 
 def _typical_distance(sample: frame.Sampled, placed: kendall.Placed) -> tuple[float, float]:
     """The mean distance in the three fullest octaves, and the share of the rows that lie on the center."""
-    query = Histogram(Distance(_around(placed, 1.0), _ANY_DISTANCE), "sample")
+    query = Histogram(Distance(_around(placed, _FIRST_UNIT), _ANY_DISTANCE), "sample")
     on_center, *counts = _measure(sample, "distance", query).values
     first = np.convolve(counts, [1, 1.5, 1], "valid").argmax()
     octave = np.average([0.5, 1.5, 2.5], weights=np.maximum(counts[first : first + 3], 1))
-    return float(_ANY_DISTANCE[first] * 2**octave), on_center / sample.people
+    return _FIRST_UNIT * _ANY_DISTANCE[first] * 2**octave, on_center / sample.people
 
 
 def _quartiles(sample: frame.Sampled, placed: kendall.Placed, typical: float) -> Clipping:

@@ -30,7 +30,7 @@ _EMPTY_LET_THROUGH = 100
 """The threshold lets about so many empty columns pass. They cost little, and a higher one would lose real columns."""
 _CLIPPED_A_SIGMA, _MOST_CLIPPED = 110, 0.15
 """Times the noise's largest eigenvalue: so many rows are clipped, up to that share. It mostly rescales sparse rows."""
-_EDGES = np.exp2(np.arange(-1320, 1321) / 4)
+_EDGES = np.exp2(np.arange(-1600, 1601) / 4)
 _SHARE_RADII = 4
 """To measure what clipping took, whole rows are clipped again at so many clipping norms."""
 _FAR_EDGES, _FAR_LENGTHS = np.array([4.0, 16.0, 64.0]), np.array([6.0, 24.0, 64.0])
@@ -63,6 +63,8 @@ def threshold(width: int) -> float:
 
 def read_first(table: PrivateTable, options: Options, start: Start | None) -> None:
     """The first pass, which needs no noisy value. With `start_from` it is the only one."""
+    if options.bars_choice:
+        raise OptionError(f"This fit has to choose its columns, but {options.bars_choice}.")
     if options.k > (most := options.max_columns or USUAL_COLUMNS):
         raise OptionError(f"`k` is above {most:,}, the most columns that are chosen. Raise `max_columns`.")
     if start:
