@@ -245,3 +245,9 @@ def test_missing_cells_do_not_shrink_a_slope(gappy):
     model = dp.fit(table.assign(**{gappy: table[gappy].mask(gone > 0.5)}), **BUDGET).regress("y")
     low, high = model.intervals(0.999).loc["x"]
     assert 0.75 < low < 0.8 < high < 0.85
+
+
+def test_a_predictor_with_clipped_outliers_is_named():
+    heavy = np.random.default_rng(0).lognormal(sigma=2.5, size=len(NUMBERS))
+    with pytest.warns(dp.DPPCAWarning, match='"heavy"'):
+        assert "clipped_rows" in dp.fit(NUMBERS.assign(heavy=heavy), **PRIVATE).regress("cost").codes

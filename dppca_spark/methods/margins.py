@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from dppca_spark.core.margin_terms import TICKS, Binned, Precision
-from dppca_spark.core.queries import Histogram
+from dppca_spark.core.queries import Count, Histogram
 from dppca_spark.core.table import PrivateTable
 from dppca_spark.methods.frame import TINY, blend
 
@@ -25,7 +25,8 @@ SHARE = 0.05
 LEVELS = (np.arange(4000) + 0.5) / 4000
 """The quantiles at these levels stand for a whole distribution."""
 
-_PRECISION, _ROUGH = 0.2, 0.25  # The first two steps' parts of the share.
+_ROWS, _PRECISION, _ROUGH = 0.1, 0.2, 0.25  # The first steps' parts of the share.
+_USUAL_ROWS = 2.0  # A person counts in full with up to so many times the mean number of rows.
 _FEWEST_PEOPLE, _ENOUGH_PEOPLE = 10, 200  # In deviations of a count's noise, if one step had the whole share.
 _SMALLEST_SAMPLE = 30_000  # Its luck moves a quantile by less than half a percentile.
 _SURE = 4.0  # Noise passes so many deviations once in 30,000.
@@ -114,7 +115,8 @@ def measure(
 ) -> Margins:
     """Spend `share` on the margins, given each column's rough mean and deviation. It thins the table's sample.
 
-    A table so small that they would be mostly noise gets none, and nothing is spent.
+    No person counts for more than `bound` rows. A table so small that they would be mostly noise gets none, and
+    nothing is spent.
     """
     labels = tuple(f"{source}=" for source in categories)
     places = np.flatnonzero([not name.startswith(labels) for name in table.columns])
@@ -122,7 +124,11 @@ def measure(
     edges = [earlier[name].edges for name in names] if earlier and earlier.keys() >= set(names) else []
     if not names or (not edges and table.n < _FEWEST_PEOPLE * _noise(table, share)):
         return {}
-    to_rows = math.sqrt(len(places)) * bound / table.draw_sample(sample_size(table, share))
+    rate = table.draw_sample(sample_size(table, share))
+    if bound > _USUAL_ROWS:  # The matrix's bound allows for far rows too. Here every row weighs the same.
+        rows = table.measure("rows a person", Count("sample", bound), _ROWS * share).values[0] * bound / rate
+        bound, share = float(np.clip(_USUAL_ROWS * rows / table.n, _USUAL_ROWS, bound)), (1 - _ROWS) * share
+    to_rows = math.sqrt(len(places)) * bound / rate
 
     def count(step: str, function: Any, part: float) -> tuple[np.ndarray, float]:
         counts, sigma = table.measure(step, Histogram(function, "sample", bound), part * share)

@@ -18,6 +18,9 @@ from dppca_spark.values import column_name
 
 _MOST_COST = 0.05  # Noise that costs more of R² is worth a warning.
 _HIDDEN = 0.04  # A combination that the noise hides is taken to explain about this share of what is left.
+_FAR = (
+    0.25  # A slope is learnt from clipped rows. With this much variance beyond them, it may not hold there.
+)
 _ROUNDING = 1e-10  # In an exact matrix of correlations, a smaller eigenvalue is 0 but for rounding.
 _CLIPPING = 0.01  # Clipping a rare label's rows can take so much off the sum of a category's shares.
 _MOST_NAMED = 10
@@ -191,6 +194,8 @@ def _solved(
     variances = np.mean([(slopes_of(one) - slopes) ** 2 for one in loadings.redrawn(moments)], axis=0)
     variances += _HIDDEN * (1 - r_squared) * (hidden**2).sum(axis=1) * noise.any()
     findings = [_SWAMPED] * bool(cost > _MOST_COST) + [_COLLINEAR] * bool(hidden.size)
+    if far := [moments.columns[at] for at in used if moments.clipped[at] > _FAR * spreads[at] ** 2]:
+        findings.append(Finding("clipped_rows", f"Predictions may be far off for outliers in {quoted(far)}."))
     return np.array([slopes, np.sqrt(variances)]), r_squared, findings
 
 
