@@ -139,6 +139,8 @@ def plan(
             **{name: (similar.privacy or {}).get(name) for name in ("privacy_unit", "per_unit")},
             **given,
         }
+    if options.get("per_unit") and not options.get("privacy_unit"):
+        options["privacy_unit"] = "person"  # No table is read, so the column needs no real name.
     return planning.plan(rows, width, Options.of(options).resolved(), releases, similar, angle)
 
 
