@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from dppca_spark.core.margin_terms import TICKS, Binned, Precision
 from dppca_spark.core.queries import Count, Histogram
 from dppca_spark.core.table import PrivateTable
 from dppca_spark.methods.frame import TINY, blend
+from dppca_spark.methods.moments import Moments
 
 SHARE = 0.05
 """Of mu². It adds 2.6% to the matrix's noise."""
@@ -61,6 +63,8 @@ class Margin:
 
         A few evenly spread cells join them, so that no bin is empty.
         """
+        if not self.deviation:
+            return np.full(len(LEVELS), self.mean)
         even = self.edges[:-1, None] + np.outer(np.diff(self.edges), _WITHIN_BIN)
         cells = _rounded(np.r_[self._curve(), even.ravel()], self.ticks)
         weights = np.r_[np.ones(len(LEVELS)), np.full(even.size, 1 / len(_WITHIN_BIN))]
@@ -150,6 +154,16 @@ def measure(
     return dict(zip(names, histograms("margins", edges, left), strict=True))
 
 
+def with_moments(margins: Margins, moments: Moments) -> Margins:
+    """The same counts, with curves from these means and deviations. A column without cells has no margin."""
+    known = zip(moments.columns, moments.means.tolist(), moments.deviations.tolist(), strict=True)
+    return {
+        name: replace(margins[name], mean=mean, deviation=deviation)
+        for name, mean, deviation in compress(known, moments.present)
+        if name in margins
+    }
+
+
 def pooled(parts: Sequence[Margins | None]) -> Margins:
     """The margins of the parts' rows together, over the union of their columns. Empty if a part has none."""
     known = [part for part in parts if part]
@@ -231,15 +245,17 @@ def _pooled(parts: list[Margin]) -> Margin:
     """Counts between the same edges add up. Others are counted anew, from each part's quantiles."""
     first, all_ticks = parts[0], [part.ticks for part in parts]
     ticks = max(all_ticks) if all(all_ticks) else 0
+    spread = max(max(part.deviation, abs(part.mean - first.mean)) for part in parts)  # Roughly.
+    pooled = replace(first, ticks=ticks, deviation=spread)
     if all(np.array_equal(part.edges, first.edges) for part in parts):
         counts, sigma = (
             np.sum([part.counts for part in parts], axis=0),
             math.hypot(*(one.sigma for one in parts)),
         )
-        return replace(first, counts=counts, sigma=sigma, ticks=ticks)
+        return replace(pooled, counts=counts, sigma=sigma)
     cells = np.concatenate([part.quantiles() for part in parts])
     weights = np.repeat([max(part.counts.sum(), 1.0) / len(LEVELS) for part in parts], len(LEVELS))
     marks = _quantiles(cells, weights, LEVELS[:: len(LEVELS) // 100])
     edges = _edges(marks, np.r_[marks[1:][np.diff(marks) == 0], cells.max()], ticks)
     counts = np.bincount(np.searchsorted(edges, cells, side="right"), weights, len(edges) + 1)
-    return replace(first, edges=edges, counts=counts, sigma=0.0, ticks=ticks)
+    return replace(pooled, edges=edges, counts=counts, sigma=0.0)

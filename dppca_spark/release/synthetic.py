@@ -8,7 +8,6 @@ replaced by its column's quantile at the same rank, which makes a Gaussian copul
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -41,15 +40,11 @@ def quantiles_of(release: ReleaseData) -> dict[str, np.ndarray]:
     The margins lean on the released means and deviations, which were measured with far less noise.
     """
     found, moments = {}, release.to_moments()
-    for name, margin in margins.from_dict(release.margins).items():
-        assert moments
-        at = release.columns.index(name)
-        mean, deviation = moments.means[at], moments.deviations[at]
-        cells = replace(margin, mean=mean, deviation=deviation).quantiles()
-        if margin.ticks == 1 and np.isin(cells, (0, 1)).all():  # A flag's mean says all.
-            cells = 1.0 * (1 - mean < LEVELS)
-        if moments.present[at]:
-            found[name] = cells if deviation else np.full(len(LEVELS), mean)
+    stored = margins.with_moments(margins.from_dict(release.margins), moments) if moments else {}
+    for name, margin in stored.items():
+        found[name] = margin.quantiles()
+        if margin.ticks == 1 and np.isin(found[name], (0, 1)).all():  # A flag's mean says all.
+            found[name] = 1.0 * (1 - margin.mean < LEVELS)
     return found
 
 
