@@ -20,7 +20,7 @@ from dppca_spark.methods.margins import LEVELS
 from dppca_spark.release.loadings import frame, moments_of, valid_correlations, whole_number
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.release.regress import categories_of, covers_all_rows, places_by_source, stable_inverse
-from dppca_spark.tables.cells import MISSING_LABEL
+from dppca_spark.tables.cells import MISSING_LABEL, Stream
 
 _VALUES_AT_ONCE = 2**20
 _ADJUSTMENTS, _MOST_REPEATS = 12, 10  # Each adjustment draws trial rows: up to so many for each quantile.
@@ -151,7 +151,7 @@ class _Sampler:
             aim = np.clip(aim + lost, -1, 1)
 
 
-def batches(release: ReleaseData, n: int, seed: int | None = None) -> pa.RecordBatchReader:
+def batches(release: ReleaseData, n: int, seed: int | None = None) -> Stream:
     """Synthetic rows with the columns that the fit read: numbers, arrays and labels. Each batch is drawn when read."""
     n, random = (
         whole_number("n", n),
@@ -171,11 +171,12 @@ def batches(release: ReleaseData, n: int, seed: int | None = None) -> pa.RecordB
     if caveat := release.caveat():
         warn(caveat)
         schema = schema.with_metadata({"caveat": caveat})
-    return pa.RecordBatchReader.from_batches(schema, (batch(min(step, n - at)) for at in range(0, n, step)))
+    return Stream(schema, [lambda _: (batch(min(step, n - at)) for at in range(0, n, step))])
 
 
 def sample_rows(release: ReleaseData, n: int, seed: int | None = None) -> Any:
-    rows = batches(release, n, seed).read_all().to_pandas()
+    stream = batches(release, n, seed)
+    rows = pa.Table.from_batches(stream.batches(stream.schema.names), stream.schema).to_pandas()
     rows.attrs = {"caveat": release.caveat()} if release.caveat() else {}
     return rows
 
