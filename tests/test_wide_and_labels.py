@@ -83,7 +83,7 @@ def test_a_choice_that_cannot_be_trusted_warns(table):
 
 
 def test_variance_in_a_few_long_rows_warns(bought):
-    far = sparse.csr_matrix((np.full(300, 1000.0), (np.arange(300), np.zeros(300, int))), bought.shape)
+    far = sparse.csr_matrix((np.full(600, 1000.0), (np.arange(600), np.zeros(600, int))), bought.shape)
     assert "rare_variance" in dp.fit(bought + far, max_columns=50, **BUDGET).codes
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -42,15 +43,11 @@ def exact(passes: Passes, options: Options) -> Estimate:
     found = scores.with_two_directions(found)
     cells = scores.grid(found, options, passes.people, len(columns))
     summation = Summation([Histogram(cells)], len(columns), False)
-    totals = passes.fold(
-        lambda people, _: iter([{"sums": summation.parts(people)}]), groups=cells.uses_groups
-    )
+    totals = passes.fold(lambda some, _: iter([{"sums": summation.parts(some)}]), groups=cells.uses_groups)
     return replace(found, histogram=scores.described(cells, summation.finished(totals["sums"])[0], options))
 
 
-def _kendall(
-    passes: Passes, options: Options, means: np.ndarray, unit: np.ndarray, scale: np.ndarray
-) -> Estimate:
+def _kendall(passes: Passes, options: Options, means: Any, unit: Any, scale: np.ndarray) -> Estimate:
     """A missing cell takes its column's mean."""
     n, sign, scree = passes.people, options.spatial_sign, options.scree or options.histogram
     moments = _moments(passes, means, unit, False) if options.standardize or scree else None
@@ -84,9 +81,7 @@ def _means(passes: Passes) -> tuple[np.ndarray, np.ndarray]:
     sums, sizes, counts = passes.fold(add_up).get("sums", np.zeros((3, 1)))
     if counts.min() < 2:
         name = kendall.listed([passes.cells.columns[counts.argmin()]])
-        raise InputError(
-            f"Fewer than two rows have a valid cell in {name}. Check the input, or leave it out."
-        )
+        raise InputError(f"Column {name} has fewer than two valid cells. Check the input, or leave it out.")
     return sums * (n / counts), np.ldexp(0.5, np.frexp(sizes * (n / counts))[1])
 
 

@@ -7,7 +7,7 @@ how directions, shares and errors follow from it.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
 from typing import Any, NamedTuple
@@ -40,6 +40,8 @@ _TOO_FEW = "The rows are too few to find a center and scales. Ask for neither, o
 _X = np.exp(np.arange(-30, 80, 0.5))
 """The trapezoid rule in log x converges geometrically. This range serves shares down to 1e-16."""
 
+Draws = Iterator[np.ndarray]
+
 
 class Signs(NamedTuple):
     """A released matrix of signs. The noise on entry i, j has the deviation noise[i] * noise[j] / sqrt(2)."""
@@ -56,15 +58,10 @@ class Signs(NamedTuple):
     @classmethod
     def stored(cls, release: Any) -> Signs:
         """Of a release. Older ones state the noise only for each eigenvalue."""
-        stated = release.diagnostics
-        even = np.full(len(release.columns), math.sqrt(np.max(stated.get("noise") or 0.0)))
-        noise, errors = (
-            np.array(stated.get("column_noise", even)),
-            np.array(stated.get("scale_errors") or 0 * even),
-        )
-        return cls(
-            tuple(release.columns), release.matrix, noise, release.n, release.center, release.scale, errors
-        )
+        stated, ones = release.diagnostics, np.ones(len(release.columns))
+        noise = ones * stated.get("column_noise", math.sqrt(np.max(stated.get("noise") or 0.0)))
+        errors, columns = ones * (stated.get("scale_errors") or 0.0), tuple(release.columns)
+        return cls(columns, release.matrix, noise, release.n, release.center, release.scale, errors)
 
 
 class Placed(NamedTuple):
@@ -238,18 +235,12 @@ def principal(signs: Signs, k: int | float, estimator: str | None, spherical: bo
     found = noted(found, measured_shares=0)
     if not signs.noise.any():
         return found
-    stated = {
-        "noise": signs.noise**2 @ vectors**2,
-        "column_noise": signs.noise,
-        "scale_errors": signs.scale_errors,
-    }
-    found = noted(found, **{key: one.tolist() for key, one in stated.items()})
+    found = noted(found, noise=(signs.noise**2 @ vectors**2).tolist(), column_noise=signs.noise.tolist())
+    found = noted(found, scale_errors=signs.scale_errors.tolist())
     return with_errors(found, vectors, draws(signs.matrix, signs.noise, signs.scale_errors))
 
 
-def with_errors(
-    found: Estimate, vectors: np.ndarray, drawn: Iterable[np.ndarray], missed: Any = 0.0
-) -> Estimate:
+def with_errors(found: Estimate, vectors: np.ndarray, drawn: Draws, missed: Any = 0.0) -> Estimate:
     """The estimate with the bounds on its angles, from what its matrix may truly be. It must state its `noise`.
 
     `missed` is the squared length that each true direction may have outside the matrix's columns.
@@ -262,14 +253,12 @@ def with_errors(
     return noted(replace(found, angle_errors=errors), findings, span_errors=spans.tolist())
 
 
-def draws(matrix: np.ndarray, noise: np.ndarray, scale_errors: Any = 0.0) -> Iterator[np.ndarray]:
+def draws(matrix: np.ndarray, noise: np.ndarray, scale_errors: Any = 0.0) -> Draws:
     """The matrix with fresh `noise` like that of `Signs`, and with its columns' scales drawn anew."""
     random = np.random.default_rng(0)
     for _ in range(directions.draws_for(len(noise))):
-        normal, factors = (
-            random.standard_normal(matrix.shape),
-            np.exp(random.normal(0, scale_errors, len(noise))),
-        )
+        normal = random.standard_normal(matrix.shape)
+        factors = np.exp(random.normal(0, scale_errors, len(noise)))
         yield matrix * np.outer(factors, factors) + (normal + normal.T) * np.outer(noise / 2, noise)
 
 

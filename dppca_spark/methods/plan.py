@@ -68,9 +68,7 @@ class Plan:
             angles = ", ".join(f"{angle:.2g}" for angle in self.angle_errors)
             lines += [f"Nine times in ten, the noise turns the directions by at most {angles} degrees."]
         if self.item_rows:
-            lines += [
-                f"An item or label needs {self.item_rows:,} rows, or five times that if each row has 25."
-            ]
+            lines += [f"An item or label needs {self.item_rows:,} rows, or five times that if a row has 25."]
         lines += [f"Warning: {text}" for text in self.warnings]
         if verbose:
             lines += ["", f"{'step':16}{'share':>8}{'sigma':>12}"]
@@ -145,16 +143,12 @@ def _completed(plan: Plan, options: Options, like: Any) -> Plan:
     # The eigenvalues add up to `size` at most, so a gap of a quarter of that is a large one.
     for_gap = 4 * rows * plan.resolvable_gap / size
     for_choice = _ROWS_FOR_A_CHOICE * sigmas.get("weights", 0) * (width > MAX_WIDTH)
-    plan.least_rows = math.ceil(
-        max(fit.least_rows(options, width, mu, started, is_wide), for_gap, for_choice)
-    )
+    for_steps = fit.least_rows(options, width, mu, started, is_wide)
+    plan.least_rows = math.ceil(max(for_steps, for_gap, for_choice))
     plan.lacks_rows = rows < plan.least_rows
     plan.warnings += ["Use more rows, a larger `epsilon` or fewer columns."] * plan.lacks_rows
-    seen = (
-        sigmas.get("weights", 0) * (wide.threshold(width) + 2),
-        sigmas.get("labels", 0) * labels.SURE_SIGMAS,
-    )
-    plan.item_rows = math.ceil(max(seen)) or None
+    of_listed = sigmas.get("weights", 0) * (wide.threshold(width) + 2)
+    plan.item_rows = math.ceil(max(of_listed, sigmas.get("labels", 0) * labels.SURE_SIGMAS)) or None
     noisiness = _noisiness(rows, mu, shares["directions"], options.neighbors)
     plan.angle_errors = _angles(like, int(options.k) or like.k, noisiness) if like else []
     return plan

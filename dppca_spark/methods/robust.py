@@ -17,8 +17,10 @@ from dppca_spark.core.queries import Count, Histogram, OuterSum, Query, VectorSu
 from dppca_spark.core.sign_terms import Distance, Pull, SpatialSign
 from dppca_spark.core.table import Noisy, PrivateTable
 from dppca_spark.errors import Finding
-from dppca_spark.methods import classical, frame, kendall, schedule
+from dppca_spark.methods import classical, kendall, schedule
 from dppca_spark.methods.estimate import Estimate, Start
+from dppca_spark.methods.frame import Sampled, locate
+from dppca_spark.methods.kendall import Placed
 from dppca_spark.options import Options
 
 _ANY_DISTANCE, _NEAR_DISTANCE = np.exp2(np.arange(-500.0, 331)), np.exp2(np.arange(-7, 4) / 4)
@@ -91,7 +93,7 @@ def read_first(table: PrivateTable, options: Options, start: Start | None) -> No
 def estimate(table: PrivateTable, options: Options, start: Start | None, keep: float) -> Estimate:
     """Spend all of the table's budget but the share to `keep`."""
     earlier, width = _reused(table, start), len(table.columns)
-    sample = frame.Sampled(table, schedule.survey_weight(options, table.n, width, table.mu))
+    sample = Sampled(table, schedule.survey_weight(options, table.n, width, table.mu))
     placed = kendall.place(table, options, start, sample, centers=False)
     both = kendall.shares_present(sample) if options.on_invalid == "fill" else np.ones((width, width))
     if earlier:
@@ -124,14 +126,12 @@ def _reused(table: PrivateTable, start: Start | None) -> Clipping | None:
     return Clipping(**start.diagnostics["clipping"]) if start and fits else None
 
 
-def _around(placed: kendall.Placed, radius: float) -> Ellipsoid:
+def _around(placed: Placed, radius: float) -> Ellipsoid:
     assert placed.center is not None
     return Ellipsoid(placed.center, placed.divisors * radius)
 
 
-def _centered(
-    sample: frame.Sampled, placed: kendall.Placed, present: np.ndarray, keep: float
-) -> tuple[kendall.Placed, Clipping]:
+def _centered(sample: Sampled, placed: Placed, present: np.ndarray, keep: float) -> tuple[Placed, Clipping]:
     """The columns with a center that far rows do not pull on, and how the rows lie around it."""
     table = sample.table
 
@@ -144,7 +144,7 @@ def _centered(
     if placed.center is None:
         # Locating each column alone misleads in a small table, but nothing else finds a mostly missing one.
         alone = present.min() < 1 or sample.people > _AMPLE * least_rows(sample.width, table.mu)
-        placed = placed._replace(center=frame.locate(sample)[0] if alone else np.zeros(sample.width))
+        placed = placed._replace(center=locate(sample)[0] if alone else np.zeros(sample.width))
     typical, on_center = _typical_distance(sample, placed)
     clipping = Clipping(typical, _PULL_CUT)
     if on_center < _MOSTLY_EQUAL:
@@ -166,7 +166,7 @@ def _centered(
     return placed, clipping
 
 
-def _typical_distance(sample: frame.Sampled, placed: kendall.Placed) -> tuple[float, float]:
+def _typical_distance(sample: Sampled, placed: Placed) -> tuple[float, float]:
     """The mean distance in the three fullest octaves, and the share of the rows that lie on the center."""
     query = Histogram(Distance(_around(placed, _FIRST_UNIT), _ANY_DISTANCE), "sample")
     on_center, *counts = _measure(sample, "distance", query).values
@@ -175,7 +175,7 @@ def _typical_distance(sample: frame.Sampled, placed: kendall.Placed) -> tuple[fl
     return _FIRST_UNIT * _ANY_DISTANCE[first] * 2**octave, on_center / sample.people
 
 
-def _quartiles(sample: frame.Sampled, placed: kendall.Placed, typical: float) -> Clipping:
+def _quartiles(sample: Sampled, placed: Placed, typical: float) -> Clipping:
     """The median distance, and a cut that lies farther out for heavier tails."""
     query = Histogram(Distance(_around(placed, typical), _NEAR_DISTANCE), "sample")
     counts = _measure(sample, "quartiles", query).values
@@ -186,13 +186,13 @@ def _quartiles(sample: frame.Sampled, placed: kendall.Placed, typical: float) ->
     return Clipping(typical * median, float(np.clip(cut, *_CUTS)))
 
 
-def _measure(sample: frame.Sampled, name: str, query: Query) -> Noisy:
+def _measure(sample: Sampled, name: str, query: Query) -> Noisy:
     table = sample.table
     share = _shares(sample.people / table.sigma(query, 1.0), sample.width)[name]
     return table.measure(name, query, schedule.within(table, share))
 
 
-def _pull(sample: frame.Sampled, name: str, around: Ellipsoid, clipping: Clipping) -> Noisy:
+def _pull(sample: Sampled, name: str, around: Ellipsoid, clipping: Clipping) -> Noisy:
     """The mean of the rows' clipped offsets, in radii, with people weighed about as the matrix weighs them."""
     # Signs that sum to the norm b come from b to b sqrt(width) rows, and from b^2 at most.
     rows, weight = max(clipping.bound * min(clipping.bound, sample.width**0.25), 1.0), sample.people

@@ -51,10 +51,9 @@ def add(table: PrivateTable, options: Options, found: Estimate) -> Estimate:
     cells = grid(found, options, table.n / table.sigma(Histogram, table.left), len(table.columns))
     bound = 1.0
     if table.by_person:  # Up to twice the usual number of rows count in full.
-        bound = 2 * (
-            found.moments.count / table.n if found.moments else found.diagnostics["clipping"]["bound"]
-        )
-    counts, sigma = table.measure("histogram", Histogram(cells, bound=max(bound, 1.0)), table.left)
+        usual = found.moments.count / table.n if found.moments else found.diagnostics["clipping"]["bound"]
+        bound = max(2 * usual, 1.0)
+    counts, sigma = table.measure("histogram", Histogram(cells, bound=bound), table.left)
     total, doubt = float(counts.sum()), sigma * math.sqrt(len(counts))
     if table.by_person:  # The people's weights are scaled to add up to their number.
         factor = table.n / max(total, doubt)
@@ -140,9 +139,7 @@ def draw_points(histogram: Mapping[str, Any], n: int, group: Any, seed: int | No
             raise OptionError(f"`{name}` must be a whole number from 0 up, not {value!r}.")
     groups = histogram.get("groups", {})
     if group is not None and str(group) not in groups:
-        raise OptionError(
-            f"The histogram has no such `group`. It has: {kendall.listed([*groups]) or 'none'}."
-        )
+        raise OptionError(f"The histogram has no such `group`, only: {kendall.listed([*groups]) or 'none'}.")
     counts = np.array(histogram["counts"] if group is None else groups[str(group)], dtype=float)
     if not counts.any():
         raise OptionError("These counts are all zero, so there is nothing to draw from.")

@@ -183,10 +183,8 @@ def _moments(columns: Any, sums: Noisy, squares: Noisy, rows: float, radius: flo
     (matrix, sigma), ones = sums, np.ones(len(columns))
     trace = (np.trace(matrix[:-1, :-1]) + 2 * sigma * math.sqrt(len(columns))) / _ROW_LENGTH**2
     restored = max((squares.values[0] - 2 * squares.sigma) * _SHARE_RADII**2 / max(trace, sigma), 1.0)
-    to_second, to_mean = (
-        restored / _ROW_LENGTH**2 / rows,
-        math.sqrt(restored) / (_ROW_LENGTH * CONSTANT * rows),
-    )
+    to_second = restored / _ROW_LENGTH**2 / rows
+    to_mean = math.sqrt(restored) / (_ROW_LENGTH * CONSTANT * rows)
     means = matrix[-1, :-1] * to_mean
     covariance = matrix[:-1, :-1] * to_second - np.outer(means, means)
     noise, mean_noise = math.sqrt(sigma * to_second) * ones, sigma * to_mean / math.sqrt(2) * ones
