@@ -46,8 +46,10 @@ _STRAY_SIZES = np.sqrt(_STRAYS * np.r_[_STRAYS[1:], _STRAYS[-1]])
 _SURE = 4.5
 _STRAY_SIGMAS = _SURE + np.r_[0, 0, np.tile(np.arange(len(_STRAYS)) / 2, 2)]
 """Noise passes 4.5 of its deviations once in 300,000. A farther bin would do more harm, so it needs more."""
-_BY_CLIPPING, _BY_CAPPING, _BY_GAPS, _BY_UNLIKE_GAPS = 0.05, 0.1, 0.012, 0.06
+_BY_CLIPPING, _BY_CAPPING, _BY_GAPS, _BY_UNLIKE_GAPS = 0.06, 0.1, 0.012, 0.06
 """The error of a correlation for each unit of these causes. They are set so that the errors hold on real tables."""
+_LEADING = 0.5
+"""The part of the clipped variance that is given back by the squared eigenvalues. About so for Gaussian rows."""
 _DRIFT = 0.5
 """A start is stale once a mean has moved by so many deviations, or far cells add this share to a variance."""
 _MOST_FLAGS, _FEW_PRESENT = 256, 0.1
@@ -163,7 +165,11 @@ def _found(sample: Sampled, raw_units: np.ndarray | None, keep: float) -> Frame:
     radius = max(_exceeded_by(_to_clip(table, rule, width, share, rows), edges, shares), roomy)
     lows, highs = np.r_[0, edges] ** 2, (_LENGTHS * usual) ** 2
     beyond = shares * np.clip((highs - radius**2) / (highs - lows), 0, 1)
-    lost = beyond @ (np.sqrt(np.maximum(lows, radius**2) * highs) - radius**2)
+    squares = np.maximum(lows, radius**2) ** 0.6 * highs**0.4  # In a tail, rows lie nearer their bin's start.
+    # Bins that barely stand out would count for much, so they are replaced by the least that a tail loses.
+    lost = max(
+        (beyond * (counts > 3 * sigma)) @ (squares - radius**2), min(beyond.sum(), 0.15) * radius**2 / 4
+    )
     return replace(frame, radius=radius, constant=_CONSTANT, lost=lost, clipped=beyond.sum())
 
 
@@ -266,7 +272,10 @@ def _measured(table: PrivateTable, frame: Frame, rows: float, strays: np.ndarray
     rough, filled = frame.variances, np.where(present > 0, present, np.inf)
     lost = min(frame.lost / max(np.maximum(np.diag(covariance), rough / 4) @ (rough > 0), TINY), 1)
     far = _stray_variances(strays, frame) / filled
-    covariance *= 1 + lost
+    # A long row tends to lie along the leading directions, so these have lost more than their part.
+    leading = covariance @ covariance
+    leading *= lost * _LEADING * abs(np.trace(covariance)) / max(np.trace(leading), TINY)
+    covariance = covariance * (1 + lost * (1 - _LEADING)) + leading
     covariance[np.diag_indices(len(far))] += far
     shift += strays[:, 2:] @ np.r_[1 - _STRAY_SIZES, _STRAY_SIZES - 1] * frame.radius / filled
     capping = _BY_CAPPING * (frame.capped + frame.clipped) * table.by_person
@@ -340,7 +349,9 @@ def _about_drift(before: Moments, now: Moments, burst: np.ndarray) -> tuple[Find
 
 def _about_columns(moments: Moments) -> tuple[Finding, ...]:
     empty = moments.present < _FEW_PRESENT
-    cut = (moments.clipped > 3 * moments.spreads**2) & (moments.spreads > 0) & ~empty
+    variances = moments.spreads**2
+    # A tail that the frame showed and the matrix did not was only noise.
+    cut = (moments.clipped > 1.3 * variances) & (variances > 0.7 * moments.rough) & ~empty
     few = "There are too few cells in {}. Leave them out with `exclude`."
     far = "A few far cells may hold most of the variance of {}. List any codes in `missing_values`, or take logs."
     return _about("mostly_missing", few, moments, empty) + _about("rare_variance", far, moments, cut)

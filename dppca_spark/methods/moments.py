@@ -22,7 +22,7 @@ _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
-_FAR_ROW, _TILT = 0.44, 4.0
+_FAR_ROW, _TILT, _GAIN = 0.43, 4.0, 4.0
 """The sizes of what clipping does in a draw. They are set so that the errors hold on real tables."""
 _LEAST_PRESENT = 1e-9
 
@@ -112,7 +112,7 @@ class Moments:
         # In a wide table the errors of single entries average out, and those along the leading directions remain.
         tilt = _TILT * np.median(self.uneven) * np.trace(matrix) / max(np.vdot(matrix, matrix), TINY)
         for _ in range(number):
-            row, shifts, one, other = random.standard_normal((4, width))
+            row, shifts, sizes, one, other = random.standard_normal((5, width))
             drawn = random.standard_normal((width, width))
             drawn *= deviations
             drawn += np.outer(far * row, far * row / 2)
@@ -120,6 +120,10 @@ class Moments:
                 drawn += np.outer(matrix @ one, tilt * (matrix @ other))
             drawn += drawn.T
             drawn += matrix
+            gains = np.exp(
+                _GAIN * self.uneven * sizes
+            )  # Clipping takes more from some columns than from others.
+            drawn *= np.outer(gains, gains)
             yield replace(self, means=self.means + mean_noise * shifts * self.unit, matrix=drawn)
 
     def without_constants(self) -> Moments:

@@ -29,12 +29,12 @@ STEPS = {
     "locate": Step(0.025, 0.05),
     "zoom": Step(0.04, 0.03),
     "spread": Step(0.01, 0.07),
-    "far cells": Step(0.001, 0.06),
+    "far cells": Step(0.0003, 0.06),
     "center": Step(0.04, 0.015),
     "scale": Step(0.1, 0.04),
     "radius": Step(0.005, 0.02),
     "person bound": Step(0.0003, 0.05),
-    "strays": Step(0.0001, 0.04),
+    "strays": Step(1e-9, 0.04),
 }
 _WEIGHTS = {"scale": 0.4, "center": 0.1, "directions": 0.3}  # For the parts that `shares` does not name.
 _LEAST_SHARE = 0.001
