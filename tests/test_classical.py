@@ -157,6 +157,18 @@ def test_public_scales_and_a_share_for_k():
     assert kept(release, scaled) > 0.999
 
 
+@pytest.mark.parametrize("scale", [[1, 2, 3], {"y": 2}])
+def test_a_scale_that_does_not_fit_the_columns_is_refused(scale):
+    with pytest.raises(dp.OptionError):
+        fit(made_up(), scale=scale)
+
+
+def test_a_column_of_rare_amounts_keeps_its_size():
+    table, random = made_up(width=20), np.random.default_rng(0)
+    table["cost"] = random.lognormal(5, 1.2, len(table)) * (random.random(len(table)) < 0.03)
+    assert deviations(fit(table))[-1] == pytest.approx(table.cost.std(), rel=0.6)
+
+
 def test_shares_move_the_budget():
     def for_directions(**shares):
         return fit(made_up(), shares=shares).privacy["steps"][-1]["share"]

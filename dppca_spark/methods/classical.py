@@ -40,11 +40,11 @@ _LENGTHS = 2 ** (np.array([-2, -1, 0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20]) / 4)
 """The bins of the rows' lengths end at these multiples of the usual length."""
 _NORMS = np.arange(-6, 45) / 2
 """The edges for people's norms: log2 of how many usual rows would give that norm."""
-_STRAYS = np.array([1.5, 3, 6, 12, 48, 2**10])
+_STRAYS = np.array([1.5, 3, 6, 12, 24, 48, 128, 2**10])
 _STRAY_SIZES = np.sqrt(_STRAYS * np.r_[_STRAYS[1:], _STRAYS[-1]])
 """The edges for far cells, and a size to stand for each bin, in clipping norms."""
 _SURE = 4.5
-_STRAY_SIGMAS = _SURE + np.r_[0, 0, np.tile(np.arange(len(_STRAYS)) / 2, 2)]
+_STRAY_SIGMAS = _SURE + np.r_[0, 0, np.tile(np.arange(len(_STRAYS)) / 3, 2)]
 """Noise passes 4.5 of its deviations once in 300,000. A farther bin would do more harm, so it needs more."""
 _BY_CLIPPING, _BY_CAPPING, _BY_GAPS, _BY_UNLIKE_GAPS = 0.06, 0.1, 0.012, 0.06
 """The error of a correlation for each unit of these causes. They are set so that the errors hold on real tables."""
@@ -109,6 +109,7 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
     described = _margins(table, options, frame, start) if width < schedule.WIDE else None
     moments = _measured(table, frame, rows, strays, table.left - min(keep, table.left / 2))
     moments = moments.without_constants() if refit else moments
+    described = described and margins.with_moments(described, moments)
 
     center, shown, findings = moments.means, scale, _about_columns(moments)
     if start and start.moments:
@@ -214,7 +215,7 @@ def _lent(earlier: Moments, table: PrivateTable) -> Frame:
     if (old := earlier.frame) and (old.bound != 1) == table.by_person:
         places = by_name(earlier.columns, table.columns)
         frame = replace(old, center=frame.center, scale=scale, missing=missing, missing_noise=0.03)
-        frame = replace(frame, divisors=old.divisors[places], unseen=old.unseen[places])
+        frame = replace(frame, divisors=old.divisors[places], unseen=old.unseen[places] * (scale > 0))
     elif table.by_person:
         frame = _for_people(frame, usual)
         frame = replace(frame, bound=2 * moments.count / moments.people * usual / frame.radius**2)
@@ -278,6 +279,7 @@ def _measured(table: PrivateTable, frame: Frame, rows: float, strays: np.ndarray
     covariance = covariance * (1 + lost * (1 - _LEADING)) + leading
     covariance[np.diag_indices(len(far))] += far
     shift += strays[:, 2:] @ np.r_[1 - _STRAY_SIZES, _STRAY_SIZES - 1] * frame.radius / filled
+    seen = np.where(rough > 0, rough, np.diag(covariance) * (np.diag(covariance) > _SURE * matrix.sigma))
     capping = _BY_CAPPING * (frame.capped + frame.clipped) * table.by_person
     return Moments(
         columns=tuple(table.columns),
@@ -290,7 +292,7 @@ def _measured(table: PrivateTable, frame: Frame, rows: float, strays: np.ndarray
         noise=np.sqrt(matrix.sigma * (1 + lost) / filled),
         mean_noise=mean.sigma / filled,
         rough=rough,
-        clipped=(frame.unseen + 2 * capping) * rough + 2 * far,
+        clipped=(frame.unseen + 2 * capping) * seen + 2 * far,
         uneven=np.hypot(uneven, math.hypot(_BY_CLIPPING * lost, capping)),
         frame=frame,
     )

@@ -11,7 +11,7 @@ import numpy as np
 from dppca_spark.core.queries import Count
 from dppca_spark.core.table import PrivateTable
 from dppca_spark.errors import Finding, NotReady, OptionError
-from dppca_spark.methods import classical, kendall, labels, robust, schedule, scores, wide
+from dppca_spark.methods import classical, frame, kendall, labels, robust, schedule, scores, wide
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.options import Options
 
@@ -27,6 +27,7 @@ def fit(table: PrivateTable, options: Options, start: Start | None = None) -> Es
     width, method = len(table.columns), method_of(options, table.wide)
     if options.k > max(width, 2) and not table.unlisted:
         raise OptionError(f"`k` is {options.k}, but the number of columns is {width}.")
+    frame.public_scale(options, table.columns)  # It refuses a wrong one while that is free.
     method.read_first(table, options, start)
     _check_ready(table, options, start)
     diagnostics, findings = labels.find(table, options) if table.unlisted else ({}, [])

@@ -12,11 +12,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from dppca_spark.core.batch import Ellipsoid
 from dppca_spark.core.queries import Count, Histogram, VectorSum
 from dppca_spark.core.table import Noisy, PrivateTable
 from dppca_spark.core.terms import Octaves, Offsets, Places
+from dppca_spark.errors import OptionError, suggestion
 from dppca_spark.methods import schedule
 
 ROUNDING = 2.0**-48
@@ -208,6 +210,9 @@ def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray, rare: float = 
     last = np.maximum((masses * (sizes == limits[:, None])).sum(axis=1), hidden)
     kurtosis = (masses * (sizes / scale[:, None]) ** 4).sum(axis=1) / (people * present)
     unseen = hidden / last * hidden / squares * np.clip(kurtosis / 10 - 0.2, 0, 1.5)
+    unseen[~varies] = (
+        1.5  # Should the matrix show that such a column varies, the size of its cells is unknown.
+    )
     return Survey(center, scale, present, varies, limits * math.sqrt(2), unseen, sigma / people)
 
 
@@ -282,11 +287,13 @@ def _evidence(expected: np.ndarray, least: float, per_octave: float) -> np.ndarr
 
 
 def standing_out(counts: np.ndarray, sigma: float, needed: Any, beside: float = _LIKELY) -> np.ndarray:
-    """Marks the bins that stand out from the noise, alone or with a neighbour, and those beside them that nearly do."""
-    padded = np.pad(counts, ((0, 0), (1, 1)))
-    paired = (counts + np.maximum(padded[:, :-2], padded[:, 2:])) / math.sqrt(2)
-    likely = counts > _LIKELY * sigma
-    found = likely & (np.maximum(counts, paired - 0.3 * sigma) > needed * sigma)
+    """Marks the bins that stand out from the noise, alone or with neighbours, and those beside them that nearly do."""
+    found = np.zeros(counts.shape, bool)
+    for run in (1, 2, 4):
+        sums = sliding_window_view(np.pad(counts, ((0, 0), (run // 2, (run - 1) // 2))), run, axis=1).sum(
+            axis=2
+        )
+        found |= (sums / math.sqrt(run) > (needed + 0.1 * (run - 1)) * sigma) & (counts > _LIKELY * sigma)
     for _ in range(12):
         padded = np.pad(found, ((0, 0), (1, 1)))
         found |= (padded[:, :-2] | padded[:, 2:]) & (counts > beside * sigma)
@@ -306,12 +313,19 @@ def flag_size(center: np.ndarray) -> np.ndarray:
 
 def public_scale(options: Any, columns: Sequence[str], start: Any = None) -> np.ndarray:
     """The option `scale`, or else that of the start, as a divisor for each column. NaN where there is none."""
-    lent = (
-        dict(zip(start.columns, start.diagnostics.get("public_scale") or (), strict=False)) if start else {}
-    )
     given = options.scale or {}
-    given = lent | (given if isinstance(given, dict) else dict(zip(columns, given, strict=True)))
-    return np.array([given.get(name) for name in columns], dtype=float)
+    if not isinstance(given, dict):
+        if len(given) != len(columns) or None in (options.categories or {}).values():
+            raise OptionError("`scale` needs a number for each column. Or give its numbers by name.")
+        given = dict(zip(columns, given, strict=True))
+    # A label that is still to be found, or was not, has no column.
+    labels = tuple(f"{source}=" for source, listed in (options.categories or {}).items() if listed is None)
+    if unknown := [name for name in given.keys() - columns if not name.startswith(labels)]:
+        raise OptionError(
+            f'`scale` names "{min(unknown)}", which is no column.{suggestion(min(unknown), columns)}'
+        )
+    lent = zip(start.columns, start.diagnostics.get("public_scale") or (), strict=False) if start else ()
+    return np.array(list(map((dict(lent) | given).get, columns)), dtype=float)
 
 
 def by_name(known: Sequence[str], wanted: Sequence[str]) -> np.ndarray:

@@ -22,7 +22,7 @@ _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
-_FAR_ROW, _TILT, _GAIN = 0.43, 4.0, 4.0
+_FAR_ROW, _TILT, _LOSS = 0.43, 4.0, 4.0
 """The sizes of what clipping does in a draw. They are set so that the errors hold on real tables."""
 _LEAST_PRESENT = 1e-9
 
@@ -63,7 +63,9 @@ class Moments:
     ) -> Moments:
         """Exact moments of complete, independent rows in their own units, but for the fields that are `given`."""
         ones = np.ones(len(means))
-        exact = {"people": count, "unit": ones, "present": ones} | dict.fromkeys(_ERRORS, 0 * ones)
+        exact: dict[str, Any] = {"people": count, "unit": ones, "present": ones} | dict.fromkeys(
+            _ERRORS, 0 * ones
+        )
         return cls(tuple(columns), count, means=means, matrix=matrix, **exact | given)
 
     @cached_property
@@ -107,8 +109,9 @@ class Moments:
         deviations = np.outer(self.uneven * spreads, spreads) ** 2 / 2
         deviations = np.sqrt(deviations + deviations.T + np.outer(self.noise, self.noise / 2) ** 2)
         mean_noise = self.mean_noise + self.uneven * spreads
-        # What was clipped unseen is drawn as one far row.
-        far = _FAR_ROW * (self.clipped / np.maximum(spreads**2, self.clipped / 100 + TINY)) ** 0.75 * spreads
+        # What was clipped unseen is drawn as one far row. Clipping also takes more from some columns than from others.
+        tails = self.clipped / np.maximum(spreads**2, self.clipped / 100 + TINY)
+        far, losses = _FAR_ROW * tails**0.75 * spreads, _LOSS * self.uneven + np.sqrt(tails.clip(0, 1)) / 5
         # In a wide table the errors of single entries average out, and those along the leading directions remain.
         tilt = _TILT * np.median(self.uneven) * np.trace(matrix) / max(np.vdot(matrix, matrix), TINY)
         for _ in range(number):
@@ -120,10 +123,7 @@ class Moments:
                 drawn += np.outer(matrix @ one, tilt * (matrix @ other))
             drawn += drawn.T
             drawn += matrix
-            gains = np.exp(
-                _GAIN * self.uneven * sizes
-            )  # Clipping takes more from some columns than from others.
-            drawn *= np.outer(gains, gains)
+            drawn *= np.exp(np.add.outer(losses * sizes, losses * sizes)) if width < WIDE else 1.0
             yield replace(self, means=self.means + mean_noise * shifts * self.unit, matrix=drawn)
 
     def without_constants(self) -> Moments:

@@ -38,7 +38,7 @@ def held_against(matrix: np.ndarray, directions: np.ndarray) -> tuple[float, np.
 def slopes_held(release: dp.Release, covariance: pd.DataFrame) -> np.ndarray:
     """Whether the 90% intervals hold the exact slopes of the last column on the three before it."""
     *predictors, target = covariance.columns[-4:]
-    if release.with_standardize().scale[-1] == 0:  # The noise hid the target, so there is no interval.
+    if release.covariance().loc[target, target] == 0:  # The noise hid the target, so there is no interval.
         return np.zeros(len(predictors), bool)
     exact = np.linalg.lstsq(covariance.loc[predictors, predictors], covariance.loc[predictors, target])[0]
     low, high = release.regress(target, predictors=predictors).intervals(0.9).loc[predictors].to_numpy().T
