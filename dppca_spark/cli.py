@@ -3,8 +3,6 @@
 The summary goes to standard output, and all else to standard error.
 """
 
-from __future__ import annotations
-
 import argparse
 import csv
 import io
@@ -18,13 +16,13 @@ import tomllib
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from decimal import Decimal
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
-from dppca_spark import __version__, files
+from dppca_spark import __version__, files, options
 from dppca_spark.errors import DPPCAError, DPPCAWarning, InputError, OptionError, printable, suggestion
-from dppca_spark.options import ABOUT, FIT_OPTIONS, OTHER, READING, READING_OPTIONS, About, Options, reword
-from dppca_spark.values import MOST, read
+from dppca_spark.options import FIT_OPTIONS, READING, About, Flag, Name, Names, Number, Path, Whole, option
 
 log = logging.getLogger("dppca_spark")
 
@@ -33,35 +31,42 @@ EXAMPLE = """example:
   dppca-spark plan --rows 1e5 --width 20 --epsilon 1
   dppca-spark fit people.csv --epsilon 1 --standardize
   dppca-spark report release.json --output report.html"""
-USAGES = {"fit": "INPUT", "plan": "--rows N --width N"}
 
-FLAGS = ABOUT | {
-    "input": About("path", "a CSV or Parquet file, a folder, glob or URI, or table:name", ""),
-    "release": About("path", "a file that fit or merge wrote"),
-    "parts": About("names", "release files, or folders of them"),
-    "output": About("path", "where to write (for fit, by default release.json)", ""),
-    "overwrite": About("flag", "replace an existing output", ""),
-    "config": About("path", "a TOML job file; flags override it", ""),
-    "verbose": About("flag", "also show the noise of each step", ""),
-    "json": About("flag", "print JSON", ""),
-    "engine": About(("spark", "local"), "where to work (default: local for a small local file)", READING),
-    "rows": About("integer", "how many rows; for a plan with --privacy-unit, people", "", (0, MOST)),
-    "width": About("integer", "columns (default: as in --like)", "", (0, MOST)),
-    "releases": About("integer", "how many releases share the budget", "", (0, MOST)),
-    "like": About("release", "an earlier release, for the expected angle errors", ""),
-    "angle": About("number", "with --like: find the epsilon for so many degrees", ""),
-    "disjoint": About("flag", "declare that no person is in two of the parts"),
-    "force": About("flag", "pool parts whose scales differ a thousandfold"),
-    "fail_on_change": About("flag", "exit with status 4 if anything changed"),
-    "target": About("column", "the column to predict"),
-    "predictors": About("names", "the columns to predict from (default: all others)"),
-    "seed": About("integer", "makes the draw repeatable"),
-    "partition_by": About("column", "a column whose values are released one at a time"),
-    "unit_spans_partitions": About("flag", "the default; --no-unit-spans-partitions says no one does"),
-    "exist_ok": About("flag", "accept an existing ledger with the same terms"),
+
+class Job(options.Options, frozen=True):
+    """What a job file holds: the options of a fit, and where it reads, works and writes."""
+
+    input: Path | None = option("a CSV or Parquet file, a folder, glob or URI, or table:name", "")
+    output: Path | None = option("where to write (for fit, by default release.json)", "")
+    overwrite: Flag = option("replace an existing output", "", False)
+    engine: Literal["spark", "local"] | None = option("where to work (default: by the input's size)", READING)
+
+
+JOB_KEYS = dict(options.described(Job))
+# The values of these others are checked by the functions that take them.
+FLAGS = JOB_KEYS | {
+    "release": About(Path, "a file that fit or merge wrote"),
+    "parts": About(Path, "release files, or folders of them"),
+    "config": About(Path, "a TOML job file; flags override it"),
+    "verbose": About(Flag, "also show the noise of each step"),
+    "json": About(Flag, "print JSON"),
+    "rows": About(Whole, "how many rows; for a plan with --privacy-unit, people"),
+    "width": About(Whole, "columns (default: as in --like)"),
+    "releases": About(Whole, "how many releases share the budget"),
+    "like": About(Path, "an earlier release, for the expected angle errors"),
+    "angle": About(Number, "with --like: find the epsilon for so many degrees"),
+    "disjoint": About(Flag, "declare that no person is in two of the parts"),
+    "force": About(Flag, "pool parts whose scales differ a thousandfold"),
+    "fail_on_change": About(Flag, "exit with status 4 if anything changed"),
+    "target": About(Name, "the column to predict"),
+    "predictors": About(Names, "the columns to predict from (default: all others)"),
+    "seed": About(Whole, "makes the draw repeatable"),
+    "partition_by": About(Name, "a column whose values are released one at a time"),
+    "unit_spans_partitions": About(Flag, "the default; --no-unit-spans-partitions says no one does"),
+    "exist_ok": About(Flag, "accept an existing ledger with the same terms"),
 }
-FITTING, READS = " ".join(FIT_OPTIONS), " ".join(["engine", *READING_OPTIONS])
-JOB_KEYS = [*ABOUT, "input", "output", "overwrite", "engine"]
+FITTING, READS = " ".join(FIT_OPTIONS), " ".join(["engine", *options.READING_OPTIONS])
+TERMS = "epsilon! delta privacy_unit neighbors partition_by unit_spans_partitions"
 
 # What each command does, and what it takes: POSITIONAL, required! and optional.
 COMMANDS = {
@@ -74,17 +79,14 @@ COMMANDS = {
     "regress": ("Solve a linear model from a release, at no cost.", "RELEASE target! predictors k json"),
     "sample": ("Draw synthetic rows from a release, at no cost.", "RELEASE rows! output! overwrite seed"),
     "ledger": ("Keep the total that is spent on a dataset.", ""),
-    "ledger init": (
-        "Start a ledger with a total budget.",
-        "LEDGER epsilon! delta privacy_unit neighbors partition_by unit_spans_partitions exist_ok",
-    ),
+    "ledger init": ("Start a ledger with a total budget.", f"LEDGER {TERMS} exist_ok"),
     "ledger show": ("Show what is spent.", "LEDGER json"),
 }
 # The options by which `regress` and `transform` mean something else than `fit` and `plan` do.
 OTHER_HELP = {"k": "use only K components of the predictors", "on_invalid": "by default, as in the fit"}
-# Kinds whose flag may be repeated, each time for one key. They add to a job file's table of the same name.
-REPEATED = {"categories": "COLUMN[=LABEL,...]", "codes": "[COLUMN=]N,...", "settings": "KEY=VALUE"}
-PLACEHOLDERS = REPEATED | {"integer": "N", "number": "X", "names": "NAME,...", "header": "NAME,..."}
+# Flags that may be repeated, each time for one key. They add to a job file's table of the same name.
+REPEATED = {"categories": "COLUMN[=LABEL,...]", "missing_values": "[COLUMN=]N,...", "reader_options": "KEY=X"}
+PLACEHOLDERS = {Whole: "N", Number: "X", Name: "COLUMN", Names: "NAME,...", Path: "PATH"}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -108,30 +110,22 @@ def parse(argv: Sequence[str]) -> dict[str, Any]:
     """What was given, by flags or else by the job file. What was not given is absent."""
     parsed, unknown = _parser("--help-all" in argv).parse_known_args(argv)
     texts = {name: text for name, text in vars(parsed).items() if text is not None}
-    command = texts.pop("command")
-    given = _job(texts["config"]) if "config" in texts else {}
-    strays = [key for key in given if key not in JOB_KEYS]
+    job = _job(texts["config"]) if "config" in texts else {}
+    given = job | {name: _value(name, text, job.get(name)) for name, text in texts.items()}
+    strays = [key for key in job if key not in JOB_KEYS]
     problems = [f'The job file has an unknown key "{key}".{suggestion(key, JOB_KEYS)}' for key in strays]
-    known = [flag(name.rstrip("!")) for name in COMMANDS[command][1].split()]
+    known = [flag(name.rstrip("!")) for name in COMMANDS[given["command"]][1].split()]
     for word in [word.partition("=")[0] for word in unknown if word.startswith("-")] or unknown[:1]:
-        problems.append(f'{command} does not take "{word}".{suggestion(word, known)}')
-    for name, text in texts.items():
-        given[name] = _value(name, text, given.get(name))
-    for name in [name for name in FLAGS if name in given and name not in ABOUT and name != "parts"]:
-        try:
-            given[name] = read(FLAGS[name].kind, given[name], FLAGS[name].limits)
-        except ValueError as error:
-            problems.append(f"`{name}` {error}")
-    if command == "fit":
+        problems.append(f'{given["command"]} does not take "{word}".{suggestion(word, known)}')
+    if given["command"] == "fit":
         if "input" not in given:
             problems.append("fit needs an INPUT, on the command line or as input in the job file.")
         try:
-            given["options"] = Options.of({name: given.get(name) for name in ABOUT})
+            given["options"] = Job.of({name: given.get(name) for name in JOB_KEYS})
         except OptionError as error:
             problems.append(str(error))
-    if problems:
-        raise OptionError("\n".join(problems))
-    return given | {"command": command}
+    options.refuse(problems)
+    return given
 
 
 def flag(name: str) -> str:
@@ -162,7 +156,8 @@ def _parser(full_help: bool) -> argparse.ArgumentParser:
         long = FITTING in takes  # Its help has headings, and leaves out the less common options.
         if long:
             parser.add_argument("--help-all", action="help", help="show every option")
-            parser.usage, parser.epilog = f"%(prog)s {USAGES[command]} --epsilon X [options]", EXAMPLE
+            needs = "INPUT" if command == "fit" else "--rows N --width N"
+            parser.usage, parser.epilog = f"%(prog)s {needs} --epsilon X [options]", EXAMPLE
         for word in takes.split():
             about = FLAGS[name := word.rstrip("!").lower()]
             heading = about.heading if long else ""
@@ -170,7 +165,7 @@ def _parser(full_help: bool) -> argparse.ArgumentParser:
                 groups[heading] = parser.add_argument_group(heading)
             text = about.help + (f" (default: {about.default})" if about.default else "")
             text = text if long else OTHER_HELP.get(name, text)
-            hidden = heading in (OTHER, READING) and not full_help
+            hidden = heading in (options.OTHER, READING) and not full_help
             _add(groups[heading], word, about, argparse.SUPPRESS if hidden else text, command)
     return top
 
@@ -180,7 +175,7 @@ def _add(group: Any, word: str, about: About, text: str, command: str) -> None:
     if word.isupper():
         many = {"parts": 2 if command == "compare" else "+", "input": "?" if command == "fit" else None}
         group.add_argument(name, metavar=word.replace("PARTS", "RELEASE"), nargs=many.get(name), help=text)
-    elif kind == "flag":
+    elif kind is Flag:
         switch = partial(group.add_argument, dest=name, default=None)
         switch(flag(name), action="store_true", help=text)
         switch(flag(f"no_{name}"), action="store_false", help=argparse.SUPPRESS)  # It undoes a job file's.
@@ -188,28 +183,28 @@ def _add(group: Any, word: str, about: About, text: str, command: str) -> None:
         group.add_argument(
             *{"output": ["-o", "--output"], "k": ["-k", "--k"]}.get(name, [flag(name)]),
             dest=name,
-            action="append" if kind in REPEATED else "store",
+            action="append" if name in REPEATED else "store",
             required=word.endswith("!"),
-            metavar="|".join(kind) if isinstance(kind, tuple) else PLACEHOLDERS.get(kind, kind.upper()),
+            metavar="|".join(about.choices) or REPEATED.get(name) or PLACEHOLDERS.get(kind),
             help=text,
         )
 
 
 def _value(name: str, text: Any, in_job: Any) -> Any:
     """A flag's text as Python would give it. Text that does not parse stays text, to be refused with all else."""
-    kind = FLAGS[name].kind
-    if kind in ("integer", "number", "k"):
+    kind = FLAGS[name].kind if name in FLAGS else None
+    if kind in (Whole, Number):
         return _number(text)
-    if kind in ("names", "labels", "header") and name != "parts":
+    if kind in (Names, options.Labels, options.Header):
         return _list(text)
-    if kind in ("scale", "shares"):
+    if kind in (options.Scale, options.Shares):
         # The number follows the last "=", as a label's column is itself named column=label.
         pairs = [item.rpartition("=") for item in _list(text)]
         if "=" not in text:
             return [_number(number) for _, _, number in pairs]
         named = {key.strip(): _number(number) for key, _, number in pairs}
         return named if len(named) == len(pairs) else text
-    return _table(name, text, in_job) if kind in REPEATED else text
+    return _table(name, text, in_job) if name in REPEATED else text
 
 
 def _table(name: str, texts: list[str], in_job: Any) -> Any:
@@ -232,10 +227,10 @@ def _table(name: str, texts: list[str], in_job: Any) -> Any:
 
 
 def _number(text: str) -> Any:
+    """A whole number may be written as 1e6."""
     with suppress(ValueError):
-        return int(text)
-    with suppress(ValueError):
-        return int(float(text)) if float(text).is_integer() and abs(float(text)) <= MOST else float(text)
+        whole = float(text).is_integer() and abs(float(text)) <= options.MOST
+        return int(Decimal(text)) if whole else float(text)
     return text
 
 
@@ -266,7 +261,7 @@ def _as_flag(name: str, value: Any) -> str | None:
         return f"no {flag(name)}" if value is None else flag(f"no_{name}" if value is False else name)
     if isinstance(value, dict):
         texts = [key if one is None else f"{key}={_joined(one)}" for key, one in value.items()]
-        value = texts if FLAGS[name].kind in REPEATED else [",".join(texts)]
+        value = texts if name in REPEATED else [",".join(texts)]
     else:
         value = [_joined(value)]
     return " ".join(flag(name) + ("=" if text.startswith("-") else " ") + shlex.quote(text) for text in value)
@@ -278,10 +273,10 @@ def _joined(value: Any) -> str:
 
 def shown(text: str, between: str = "\n  ") -> str:
     """Text for the terminal: options as flags, and no control character. A message's further lines are indented."""
-    return between.join(map(printable, reword(text, _as_flag).split("\n")))
+    return between.join(map(printable, options.reword(text, _as_flag).split("\n")))
 
 
-class _Formatter(logging.Formatter):
+class _Lines(logging.StreamHandler):
     def format(self, record: logging.LogRecord) -> str:
         return shown(record.getMessage())
 
@@ -291,11 +286,9 @@ def _terminal() -> Iterator[None]:
     """Progress and warnings go to standard error as plain lines, and SIGTERM unwinds as Ctrl-C does."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    ours = logging.StreamHandler(sys.stderr)
-    ours.setFormatter(_Formatter())
     with ExitStack() as undo, warnings.catch_warnings():
         # With a handler on the root, py4j's stack trace of an interrupted call goes nowhere.
-        for logger, handler in ((log, ours), (logging.getLogger(), logging.NullHandler())):
+        for logger, handler in ((log, _Lines()), (logging.getLogger(), logging.NullHandler())):
             logger.addHandler(handler)
             undo.callback(logger.removeHandler, handler)
         undo.callback(log.setLevel, log.level)

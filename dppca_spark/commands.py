@@ -1,7 +1,5 @@
 """What each command does with the values that `cli` has parsed."""
 
-from __future__ import annotations
-
 import json
 import logging
 import os

@@ -3,8 +3,6 @@
 pyarrow serves local paths, S3, Google Cloud and HDFS. obstore serves Azure, and a ledger's conditional writes.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import re
@@ -18,7 +16,6 @@ from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import pyarrow as pa
@@ -37,9 +34,8 @@ _NO_RENAME = (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EPERM, errno.
 # What a ledger keeps for a charge. It is protected even where the ledger's own file is gone.
 _PAID_FOR = re.compile(r"\.releases/[0-9a-f]{32}\.\w+$")
 _LEDGER = re.compile(rb'"format_version":.*"total_epsilon":', re.DOTALL)  # How a ledger's file begins.
-_TAKEN = '"{}" already exists. Choose another path, or pass `overwrite=True`.'
 _OPENING_BYTES = 16 << 20  # Read this much before deciding whether a file may be a release.
-_ATTEMPTS, _PATIENT_ATTEMPTS = 3, 15  # What is written may be paid for, so a busy store gets three minutes.
+_ATTEMPTS, _PATIENT = 3, 15  # What is written may be paid for, so a busy store gets three minutes.
 
 
 class Outage(InputError):
@@ -87,11 +83,6 @@ def canonical(path: Location) -> str:
     return place.rstrip("/") + "/"
 
 
-def exists(path: Location) -> bool:
-    """Whether a file or folder is there."""
-    return names_in(path) is not None or _opening(path) is not None
-
-
 def names_in(folder: Location) -> list[str] | None:
     """The sorted names in a folder, or None if the path is not a folder."""
     with refusing("read", folder):
@@ -108,7 +99,7 @@ def names_in(folder: Location) -> list[str] | None:
 def read_bytes(path: Location, most: int | None = None) -> bytes:
     """A file of at most `most` bytes. Without a limit, a large file must begin as a release does."""
     limit = most or _OPENING_BYTES
-    with refusing("read", path), _open(path) as file:
+    with refusing("read", path), _open(path, _ATTEMPTS) as file:
         opening = bytes(file.read(limit + 1))
         if len(opening) <= limit:
             return opening
@@ -119,9 +110,10 @@ def read_bytes(path: Location, most: int | None = None) -> bytes:
 
 def check_writable(path: Location, overwrite: bool) -> None:
     """Refuse now what `write_whole` would refuse after the run, by writing a small file beside the target."""
-    probe = _beside(_target(path, overwrite))
-    with refusing("write", path), _drafted(probe, overwrite=False, attempts=_ATTEMPTS) as file:
-        file.write(b"\n")
+    with refusing("write", path):
+        probe = _beside(_target(path, overwrite, _ATTEMPTS))
+        with _drafted(probe, False, _ATTEMPTS) as file:
+            file.write(b"\n")
     # A role may be allowed to write but not to delete, and that is enough for the real file.
     with suppress(InputError), refusing("write", path):
         store, inner = bucket_of(probe) if scheme_of(probe) in AZURE else locate(probe)
@@ -131,8 +123,7 @@ def check_writable(path: Location, overwrite: bool) -> None:
 @contextmanager
 def draft(path: Location, overwrite: bool) -> Iterator[IO[bytes]]:
     """An open file that appears at `path` once it is complete. A reader, or a crash, finds all of it or none."""
-    target = _target(path, overwrite)
-    with refusing("write", path), _drafted(target, overwrite, _PATIENT_ATTEMPTS) as file:
+    with refusing("write", path), _drafted(_target(path, overwrite, _PATIENT), overwrite, _PATIENT) as file:
         yield file
 
 
@@ -201,7 +192,7 @@ def refusing(verb: str, path: Location) -> Iterator[None]:
     try:
         yield
     except FileExistsError:
-        raise InputError(_TAKEN.format(path)) from None
+        raise InputError(f'"{path}" already exists. Choose another path, or pass `overwrite=True`.') from None
     except Exception as error:
         if not isinstance(error, OSError | pa.ArrowException) and "obstore" not in type(error).__module__:
             raise
@@ -213,19 +204,19 @@ def refusing(verb: str, path: Location) -> Iterator[None]:
         raise kind(f'Cannot {verb} "{path}": {reason}. Check the path and your access to it.') from None
 
 
-def _target(path: Location, overwrite: bool) -> str:
+def _target(path: Location, overwrite: bool, attempts: int) -> str:
     """Where a write to `path` goes, once it is known to be allowed. It goes through a symbolic link."""
-    local = scheme_of(path) == "file"
-    target = os.path.realpath(_local(os.fspath(path))) if local else os.fspath(path)
-    special = local and os.path.exists(target) and not os.path.isfile(target)
-    if special or os.fspath(path).endswith(("/", os.sep)) or names_in(path) is not None:
+    target = os.path.realpath(_local(os.fspath(path))) if scheme_of(path) == "file" else os.fspath(path)
+    special = os.path.exists(target) and not os.path.isfile(target)  # Reading a pipe would wait for ever.
+    if special or os.fspath(path).endswith(("/", os.sep)):
         raise InputError(f'"{path}" is a folder or a device. Name an ordinary file.')
-    if local and not os.path.isdir(folder := os.path.dirname(target)):
-        raise InputError(f'Cannot write "{path}": there is no folder "{folder}". Create it first.')
-    if _PAID_FOR.search(target) or _LEDGER.search(_opening(path) or b""):
+    opening = None
+    with suppress(FileNotFoundError), _open(target, attempts) as file:
+        opening = bytes(file.read(256))
+    if _PAID_FOR.search(target) or _LEDGER.search(opening or b""):
         raise InputError(f'"{path}" is a ledger or part of one, and is never replaced. Choose another path.')
-    if not overwrite and exists(path):
-        raise InputError(_TAKEN.format(path))
+    if opening is not None and not overwrite:
+        raise FileExistsError
     return target
 
 
@@ -253,26 +244,17 @@ def _drafted(target: str, overwrite: bool, attempts: int) -> Iterator[IO[bytes]]
             store.move(first, inner)
 
 
-def _open(path: Location) -> Any:
+def _open(path: Location, attempts: int) -> Any:
     if scheme_of(path) in AZURE:
-        client, key = bucket_of(path)
+        client, key = bucket_of(path, attempts)
         return closing(import_module("obstore").open_reader(client, key))
-    store, inner = locate(path)
+    store, inner = locate(path, attempts)
     return open(inner, "rb") if store.type_name == "local" else store.open_input_stream(inner, None)
-
-
-def _opening(path: Location) -> bytes | None:
-    """A file's first bytes, or None if there is none. A pipe would wait for ever, so it is not read."""
-    if scheme_of(path) == "file" and not os.path.isfile(local := _local(os.fspath(path))):
-        return b"" if os.path.exists(local) else None
-    with refusing("read", path), suppress(FileNotFoundError), _open(path) as file:
-        return bytes(file.read(256))
-    return None
 
 
 def _local(text: str) -> str:
     if _SCHEME.match(text):
-        if urlsplit(text).netloc not in ("", "localhost"):
+        if re.match(r"\w+://(?!/|localhost/)", text):
             raise InputError(f'"{text}" names a host. Write a local file as file:///folder/name.')
         text = url2pathname(re.sub(r"^\w+:(//[^/]*)?", "", text))
         scheme_of(text)  # It refuses a NUL that was written as %00.

@@ -1,11 +1,8 @@
 """`pyspark.ml` stages: `PCA` stands in for MLlib's, and `DPPCA` is g-DPPCA."""
 
-from __future__ import annotations
-
 import datetime
 import os
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +15,7 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsReader, DefaultP
 from dppca_spark import run, upstream
 from dppca_spark.backends.failures import process_failures
 from dppca_spark.errors import InputError, OptionError, suggestion
-from dppca_spark.options import ABOUT, FIT_OPTIONS, Options, Reading, reworded
+from dppca_spark.options import ABOUT, FIT_OPTIONS, Options, Reading, by_name, reworded
 from dppca_spark.release import score
 from dppca_spark.release.upgrade import FORMAT_VERSION
 from dppca_spark.result import Release
@@ -40,10 +37,8 @@ def _plain(value: Any) -> Any:
     """As JSON would hold it, so that the stage can be saved."""
     if isinstance(value, Release):
         return value.to_json()
-    if isinstance(value, Mapping) or (hasattr(value, "keys") and [*value.keys()] != [*range(len(value))]):
-        return {
-            str(key): _plain(item) for key, item in value.items()
-        }  # A Series too, unless it goes by place.
+    if isinstance(named := by_name(value), dict):
+        return {str(key): _plain(item) for key, item in named.items()}
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
     if isinstance(value, list | tuple | range):

@@ -2,76 +2,194 @@
 
 Python's keywords, the flags, the keys of a job file, the parameters of both `PCA` classes and the reference's table
 all follow from `Options`. To add an option, add a field, and run scripts/reference.py.
+
+In order: the types of the values, the options, the rules between options, and their names in messages.
 """
 
-from __future__ import annotations
-
 import ast
+import datetime
 import hashlib
 import json
+import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+import unicodedata
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from numbers import Real
+from typing import Annotated, Any, Literal, NamedTuple, Self, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, InstanceOf, Strict, ValidationError
 
-from dppca_spark import errors
+from dppca_spark import errors, files
 from dppca_spark.core.promise import Budget, paper_mu
 from dppca_spark.core.signs import SIGNS, AnySign, CustomSign, Sign
 from dppca_spark.errors import DPPCAError, OptionError, suggestion
-from dppca_spark.values import MAX_WIDTH, MOST, Kind, read
 
+MAX_WIDTH = 4096  # A release grows as the square of its columns.
+MAX_ITEMS = 2**20  # The widest table whose columns can be chosen among.
+MOST = 10**18  # Whole numbers fit in 64 bits.
 DEFAULT_DELTA = 1e-9  # Well below 1 / people for any table of people.
 MAX_CELLS, MAX_GROUPS = 250_000, 100  # A larger histogram could not be read.
-LENGTHS = (1e-140, 1e140)  # A radius is squared and summed over many pairs, within a float's range.
+SHORTEST, LONGEST = 1e-140, 1e140  # A radius is squared and summed over many pairs, within a float's range.
 ONLY_GDPPCA = {"sign", "radius", "inner_radius", "pairs", "group_size"}  # To give one selects g-DPPCA.
 ONLY_PRIVATE = "epsilon delta estimator neighbors calibration shares ledger start_from min_rows".split()  # noqa: SIM905
+DEFAULTS: dict[str, Any] = {"neighbors": "add-remove", "delta": DEFAULT_DELTA, "estimator": "classical"}
+DEFAULTS |= {"per_unit": "rows", "on_invalid": "fill"}
+EXACT_DEFAULTS = {"neighbors": "replace", "per_unit": "mean", "on_invalid": "error"}
 EXACT_ESTIMATORS = {"kendall": {"estimator": "kendall"}, "covariance": {"estimator": "classical"}}
+DELIMITERS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+DELIMITERS |= {"\\t": "\t", "\\x01": "\x01", "\\x1f": "\x1f"}
 
 # The headings of `fit --help`, in order.
 PRIVACY, ANALYSIS, COLUMNS = "privacy", "analysis", "columns"
 REPEATS, GDPPCA, OTHER, READING = "repeated releases", "g-DPPCA", "less common", "reading the input"
 
 
+def column_name(value: Any) -> str:
+    """pandas names a column under two header rows by a tuple, and pads one of a single level with ""."""
+    if value is None or not isinstance(value, Hashable):
+        raise ValueError("should name a column")
+    return str(value[0] if isinstance(value, tuple) and value and not any(value[1:]) else value)
+
+
+def by_name(value: Any) -> Any:
+    """A mapping or a Series as a dict, and anything else as it is. With pandas' default index, a Series is a list."""
+    named = hasattr(value, "keys") and [*value.keys()] != [*range(len(value))]
+    return dict(value) if named else value
+
+
+def _label(value: Any) -> str:
+    """A missing label, however it is spelled, marks the missing cells."""
+    missing = value is None or (not isinstance(value, str) and str(value) in ("nan", "NaT"))
+    return "<NA>" if missing else str(value)
+
+
+def _key(value: Any) -> Any:
+    return str(value) if isinstance(value, Real | datetime.date) and not isinstance(value, bool) else value
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        raise ValueError("should be a list, as a set has no order")
+    return [value] if isinstance(value, str | Real) else value
+
+
+def _distinct(items: tuple[str, ...]) -> tuple[str, ...]:
+    if twice := [item for item, count in Counter(items).items() if count > 1]:
+        raise ValueError(f'has "{twice[0]}" twice')
+    return items
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise ValueError("should be a path or URI")
+    return os.fspath(value)
+
+
+def _lines(value: Any) -> Any:
+    """A path stands for the lines of its file."""
+    if not isinstance(value, str | os.PathLike):
+        return value
+    text = files.read_bytes(value, 256 * MAX_ITEMS).decode("utf-8-sig")
+    return [line for line in re.split("[\r\n]", text) if line.strip()]
+
+
+def _categories(value: Any) -> Any:
+    """None asks for the labels to be found. TOML has no None, so a job file writes `region = true`."""
+    if isinstance(value, Mapping):
+        return {name: None if labels is True else labels for name, labels in value.items()}
+    return dict.fromkeys(map(column_name, _listed(value))) if isinstance(value, Iterable) else value
+
+
+def _delimiter(value: str) -> str:
+    mark = DELIMITERS.get(value.lower(), value)
+    if not re.fullmatch("whitespace|[^a-zA-Z0-9]", mark) or not mark.isascii() or mark in '"\r\n\0':
+        raise ValueError("should be one punctuation character, tab, space or whitespace")
+    return mark
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)  # It also refuses the codecs that are not for text, such as base64.
+    except LookupError:
+        raise ValueError("should be an encoding such as utf-8 or cp1252") from None
+    return name
+
+
+def _setting(value: Any) -> str:
+    """A job file may give `header = true` or `fetchsize = 1000`, and Spark takes text."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+# The types of the options. Each gives a value its one normal form, whether it came from Python, a flag, a job file
+# or a stage. They are strict, so that True is no number and "no" is no flag, but numpy's numbers count as Python's.
+NUMPY = BeforeValidator(lambda value: value.item() if isinstance(value, np.generic) else value)
+LISTED = BeforeValidator(_listed)  # One value may stand for a list of one.
+DISTINCT, NOT_EMPTY = AfterValidator(_distinct), Field(min_length=1)
+
+Flag = Annotated[bool, Strict(), NUMPY]
+Whole = Annotated[int, Field(strict=True, le=MOST), NUMPY]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False), NUMPY]
+Share = Annotated[Number, Field(lt=1)]
+Positive = Annotated[Number, Field(gt=0)]
+Weight = Annotated[Number, Field(ge=1e-6, le=1e6)]
+Text = Annotated[str, NOT_EMPTY]
+Key = Annotated[Text, BeforeValidator(_key)]
+Path = Annotated[Any, AfterValidator(_path)]
+Earlier = Annotated[Any, AfterValidator(lambda given: given if hasattr(given, "with_k") else _path(given))]
+Name = Annotated[str, BeforeValidator(column_name)]
+Names = Annotated[tuple[Name, ...], LISTED, DISTINCT]
+Labels = Annotated[tuple[Annotated[Any, AfterValidator(_label)], ...], NOT_EMPTY, LISTED, DISTINCT]
+Items = Annotated[Labels, BeforeValidator(_lines)]
+Categories = Annotated[dict[Name, Labels | None], BeforeValidator(_categories)]
+Numbers = Annotated[tuple[Number, ...], LISTED]
+Codes = Annotated[dict[Name, Numbers] | Numbers, BeforeValidator(by_name)]
+Scale = Annotated[dict[Name, Positive] | tuple[Positive, ...], LISTED, BeforeValidator(by_name)]
+Shares = dict[Literal["scale", "directions", "center", "scree", "histogram"], Weight]
+Format = Annotated[Text, AfterValidator(lambda name: name if "." in name else name.lower())]
+Settings = dict[Name, Annotated[str | bool | int | float, AfterValidator(_setting)]]
+Delimiter = Annotated[str, AfterValidator(_delimiter)]
+Encoding = Annotated[str, AfterValidator(_encoding)]
+COMMAS = BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else _listed(names))
+Heading = Annotated[str, AfterValidator(lambda name: unicodedata.normalize("NFC", name.strip())), NOT_EMPTY]
+Header = Annotated[tuple[Heading, ...], NOT_EMPTY, COMMAS, DISTINCT]
+SignName: Any = Literal[SIGNS]
+
+
 class About(NamedTuple):
     """What the interfaces need to know of an option."""
 
-    kind: Kind
+    kind: Any
+    """Its type, or the first of its types."""
     help: str
-    heading: str = OTHER
-    limits: tuple[float, float] | None = None
+    heading: str = ""
     default: Any = None
 
-
-def _option(*about: Any, default: Any = None, alias: str | None = None) -> Any:
-    field = Field(default, alias=alias)
-    field.metadata.append(About(*about)._replace(default=default))
-    return field
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return get_args(self.kind) if get_origin(self.kind) is Literal else ()
 
 
-class Reading(BaseModel):
+def option(text: str, heading: str = OTHER, default: Any = None, **limits: Any) -> Any:
+    """A field, with its line of help and the heading under which that stands."""
+    return Field(default, description=text, title=heading, **limits)
+
+
+class Reading(BaseModel, frozen=True, hide_input_in_errors=True, defer_build=True):
     """How an input is to be read. What is left unset is detected from the input."""
 
-    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True)
-
-    format: str | None = _option("format", "a source for Spark's own reader, such as delta", READING)
-    reader_options: dict[str, str] = _option("settings", "settings for that reader", READING, default={})
-    schema_: str | None = _option("text", "its columns, as in 'age INT'", READING, alias="schema")
-    where: str | None = _option("text", "a Spark SQL condition that each row must meet", READING)
-    delimiter: str | None = _option("delimiter", "a CSV's delimiter (default: as in the header)", READING)
-    encoding: str | None = _option("encoding", "a CSV's encoding, such as cp1251", READING)
-    decimal: str | None = _option(("point", "comma"), "a CSV's decimal mark (default: detected)", READING)
-    skip_rows: int | None = _option("integer", "lines to skip at the top of a CSV", READING, (0, MOST))
-    names: tuple[str, ...] | None = _option("header", "the columns of a CSV that has no header", READING)
-    escape: str | None = _option(("quote", "backslash"), "what precedes a quote in a CSV's cell", READING)
-
-    @field_validator("*", mode="plain")
-    @classmethod
-    def _read(cls, value: Any, info: ValidationInfo) -> Any:
-        about = ABOUT[str(info.field_name).rstrip("_")]
-        return read(about.kind, value, about.limits)
+    format: Format | None = option("a source for Spark's own reader, such as delta", READING)
+    reader_options: Settings = option("settings for that reader", READING, {})
+    schema_: Text | None = option("its columns, as in 'age INT'", READING, alias="schema")
+    where: Text | None = option("a Spark SQL condition that each row must meet", READING)
+    delimiter: Delimiter | None = option("a CSV's delimiter (default: as in the header)", READING)
+    encoding: Encoding | None = option("a CSV's encoding, such as cp1251", READING)
+    decimal: Literal["point", "comma"] | None = option("a CSV's decimal mark (default: detected)", READING)
+    skip_rows: Whole | None = option("lines to skip at the top of a CSV", READING, ge=0)
+    names: Header | None = option("the columns of a CSV that has no header", READING)
+    escape: Literal["quote", "backslash"] | None = option("what precedes a quote in a CSV's cell", READING)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -85,15 +203,18 @@ class Reading(BaseModel):
         bad = {name: f'There is no option "{name}".{suggestion(name, names)}' for name in unknown}
         # An iterator could be read only once, and the good values are read again if others are bad.
         values = {name: list(one) if isinstance(one, Iterator) else one for name, one in given.items()}
-        values = {name: one for name, one in values.items() if one is not None and name in names}
+        values = {name: one for name, one in values.items() if one is not None}
         try:
             options = cls.model_validate(values)
         except ValidationError as failed:
-            bad |= {str(one["loc"][0]): f"`{one['loc'][0]}` {one['ctx']['error']}" for one in failed.errors()}
+            # Each of an option's types complains. The one that got furthest into the value says most.
+            for fault in sorted(failed.errors(), key=lambda fault: -len(fault["loc"])):
+                name, cause = str(fault["loc"][0]), re.sub(r"^(Value error,|\w+) ", "", fault["msg"])
+                bad.setdefault(name, f"`{name}` {cause.replace('tuple', 'list')}.")
             options = cls.model_validate({name: one for name, one in values.items() if name not in bad})
         # A rule that names an unreadable option would only repeat the complaint.
         conflicts = [text for text in options._conflicts() if not bad.keys() & re.findall(r"`(\w+)", text)]
-        _refuse([*bad.values(), *conflicts])
+        refuse([*bad.values(), *conflicts])
         return options
 
     @property
@@ -106,53 +227,51 @@ class Reading(BaseModel):
             yield "`schema` and `reader_options` are for Spark's own readers. Name one with `format`."
 
 
-class Options(Reading):
+class Options(Reading, frozen=True):
     """All that a user can ask of a fit. Make it with `of`, and settle the open defaults with `resolved`."""
 
-    epsilon: float | None = _option("number", "the budget; smaller is more private", PRIVACY, (1e-6, 1e6))
-    delta: float | None = _option("number", "its second part (default: the ledger's, or 1e-9)", PRIVACY)
-    privacy_unit: str | None = _option("column", "ID column, if a person has several rows", PRIVACY)
-    per_unit: str | None = _option(("rows", "mean"), "use all rows (default) or each person's mean", PRIVACY)
-    k: int | float = _option("k", "directions, or a share such as 0.9", ANALYSIS, default=2)
-    standardize: bool = _option("flag", "divide each column by its spread", ANALYSIS, default=False)
-    estimator: str | None = _option(
-        ("classical", "robust", "kendall"),
-        "classical (default) is ordinary PCA; robust and kendall, which is g-DPPCA, resist outliers",
-        ANALYSIS,
+    epsilon: Number | None = option("the budget; smaller is more private", PRIVACY, ge=1e-6, le=10**6)
+    delta: Number | None = option("its second part (default: the ledger's, or 1e-9)", PRIVACY)
+    privacy_unit: Name | None = option("ID column, if a person has several rows", PRIVACY)
+    per_unit: Literal["rows", "mean"] | None = option("use all rows (default) or each person's mean", PRIVACY)
+    k: Whole | Share = option("directions, or a share such as 0.9", ANALYSIS, 2, gt=0, le=MAX_WIDTH)
+    standardize: Flag = option("divide each column by its spread", ANALYSIS, False)
+    estimator: Literal["classical", "robust", "kendall"] | None = option(
+        "classical (default) is ordinary PCA; robust and kendall, which is g-DPPCA, resist outliers", ANALYSIS
     )
-    histogram: bool = _option("flag", "also release a histogram of two scores", ANALYSIS, default=False)
-    columns: tuple[str, ...] | None = _option("names", "columns to use (default: all numeric)", COLUMNS)
-    exclude: tuple[str, ...] = _option("names", "columns to leave out", COLUMNS, default=())
-    categories: Any = _option("categories", "columns of labels, listed or found privately", COLUMNS)
-    missing_values: Any = _option("codes", "numbers that stand for a missing cell", COLUMNS)
-    item_column: str | None = _option("column", "long form: the column that names an item", COLUMNS)
-    value_column: str | None = _option("column", "long form: values to sum by person and item", COLUMNS)
-    ledger: str | None = _option("path", "ledger that keeps the total that is spent", REPEATS)
-    release_id: str | None = _option("text", "a rerun with this name costs nothing", REPEATS)
-    partition: str | None = _option("value", "the one partition of the ledger to read", REPEATS)
-    start_from: Any = _option("release", "earlier release whose centre and scales to reuse", REPEATS)
-    sign: Any = _option(SIGNS, "how a difference of two rows is bounded", GDPPCA, default="spherical")
-    radius: float | None = _option("number", "public radius of every sign but spherical", GDPPCA, LENGTHS)
-    inner_radius: float | None = _option("number", "inner radius of shell and redescending", GDPPCA, LENGTHS)
-    pairs: str = _option(("auto", "all", "groups"), "which pairs of rows to use", GDPPCA, default="auto")
-    group_size: int = _option("integer", "rows in a group of pairs", GDPPCA, (2, MOST), default=64)
-    calibration: str = _option(("analytic", "paper"), "paper adds more noise", GDPPCA, default="analytic")
-    method: str = _option(("private", "kendall", "covariance"), "only private adds noise", default="private")
-    neighbors: str | None = _option(("add-remove", "replace"), "replace publishes the exact count of people")
-    on_invalid: str | None = _option(("fill", "skip", "error"), "what a missing cell does (default: fill)")
-    scale: Any = _option("scale", "public divisors, one for each column or by name")
-    center: bool = _option("flag", "also release a centre; only g-DPPCA can do without", default=False)
-    scree: bool = _option("flag", "also release the variances along the directions", default=False)
-    bins: int | None = _option("integer", "the histogram's cells along each axis", OTHER, (2, 500))
-    group_by: str | None = _option("column", "column of labels that split the histogram")
-    groups: tuple[str, ...] | None = _option("labels", "the public list of those labels")
-    shares: dict[str, float] | None = _option("shares", "weights that split the budget among the steps")
-    align_to: Any = _option("release", "earlier release whose signs the directions follow")
-    title: str | None = _option("text", "what the data is, for the release and the report")
-    min_rows: int | None = _option("integer", "stop if the count of people is lower", OTHER, (1, MOST))
-    max_columns: int | None = _option("integer", "choose so many columns at most", OTHER, (1, MAX_WIDTH))
-    items: tuple[str, ...] | None = _option("items", "long form: public items, or a file with one a line")
-    public_steps: bool = _option("flag", "declare that earlier steps learned nothing private", default=False)
+    histogram: Flag = option("also release a histogram of two scores", ANALYSIS, False)
+    columns: Names | None = option("columns to use (default: all numeric)", COLUMNS)
+    exclude: Names = option("columns to leave out", COLUMNS, ())
+    categories: Categories | None = option("columns of labels, listed or found privately", COLUMNS)
+    missing_values: Codes | None = option("numbers that stand for a missing cell", COLUMNS)
+    item_column: Name | None = option("long form: the column that names an item", COLUMNS)
+    value_column: Name | None = option("long form: values to sum by person and item", COLUMNS)
+    ledger: Path | None = option("ledger that keeps the total that is spent", REPEATS)
+    release_id: Text | None = option("a rerun with this name costs nothing", REPEATS)
+    partition: Key | None = option("the one partition of the ledger to read", REPEATS)
+    start_from: Earlier | None = option("earlier release whose centre and scales to reuse", REPEATS)
+    sign: SignName | InstanceOf[CustomSign] = option("how a difference is bounded", GDPPCA, "spherical")
+    radius: Number | None = option("public radius of every sign but spherical", GDPPCA)
+    inner_radius: Number | None = option("inner radius of shell and redescending", GDPPCA)
+    pairs: Literal["auto", "all", "groups"] = option("which pairs of rows to use", GDPPCA, "auto")
+    group_size: Whole = option("rows in a group of pairs", GDPPCA, 64, ge=2)
+    calibration: Literal["analytic", "paper"] = option("paper adds more noise", GDPPCA, "analytic")
+    method: Literal["private", "kendall", "covariance"] = option("only private adds noise", OTHER, "private")
+    neighbors: Literal["add-remove", "replace"] | None = option("replace publishes the exact count of people")
+    on_invalid: Literal["fill", "skip", "error"] | None = option("what a missing cell does (default: fill)")
+    scale: Scale | None = option("public divisors, one for each column or by name")
+    center: Flag = option("also release a centre; only g-DPPCA can do without", OTHER, False)
+    scree: Flag = option("also release the variances along the directions", OTHER, False)
+    bins: Whole | None = option("the histogram's cells along each axis", ge=2)
+    group_by: Name | None = option("column of labels that split the histogram")
+    groups: Labels | None = option("the public list of those labels")
+    shares: Shares | None = option("weights that split the budget among the steps")
+    align_to: Earlier | None = option("earlier release whose signs the directions follow")
+    title: Text | None = option("what the data is, for the release and the report")
+    min_rows: Whole | None = option("stop if the count of people is lower", ge=1)
+    max_columns: Whole | None = option("choose so many columns at most", ge=1, le=MAX_WIDTH)
+    items: Items | None = option("long form: public items, or a file with one a line", max_length=MAX_ITEMS)
+    public_steps: Flag = option("declare that earlier steps learned nothing private", OTHER, False)
 
     @property
     def private(self) -> bool:
@@ -174,19 +293,14 @@ class Options(Reading):
         barring = [name for name in ("standardize", "scale", "group_by", "shares") if getattr(self, name)]
         return f"columns cannot be chosen with `{barring[0]}`. Drop it" if barring else None
 
-    def resolved(
-        self,
-        neighbors: str | None = None,
-        delta: float | None = None,
-        estimator: str | None = None,
-        per_unit: str | None = None,
-    ) -> Options:
-        """A checked copy with every default settled. The arguments are the ledger's and those of `start_from`.
+    def resolved(self, **lent: Any) -> Self:
+        """A checked copy with every default settled.
 
-        `per_unit` is "rows" only where people's own rows are analysed. Without a unit, and in long form, it is "mean".
+        A ledger may lend `neighbors` and `delta`, and `start_from` may lend `estimator` and `per_unit`. That is "rows"
+        only where people's own rows are analysed. Without a unit, and in long form, it is "mean".
         """
-        options = self._settled(neighbors, delta, estimator, per_unit)
-        _refuse(list(options._rules()))
+        options = self._settled(lent)
+        refuse(list(options._rules()))
         return options
 
     def recorded(self) -> dict[str, Any]:
@@ -200,19 +314,13 @@ class Options(Reading):
             values["sign"] = f"custom, bound {self.sign.bound:g}"
         return json.loads(json.dumps(values, default=lambda release: "a release in memory"))
 
-    def _settled(self, neighbors: Any, delta: Any, estimator: Any, per_unit: Any) -> Options:
+    def _settled(self, lent: Mapping[str, Any]) -> Self:
+        defaults = DEFAULTS | {name: value for name, value in lent.items() if value}
         if self.model_fields_set & ONLY_GDPPCA or self.calibration == "paper":
-            estimator = "kendall"
-        one_row_each = self.privacy_unit is None or self.item_column is not None
-        defaults = {
-            "neighbors": neighbors or "add-remove",
-            "delta": delta or DEFAULT_DELTA,
-            "estimator": estimator or "classical",
-            "per_unit": "mean" if one_row_each or per_unit == "mean" else "rows",
-            "on_invalid": "fill",
-        }
-        if not self.private:
-            defaults = {"neighbors": "replace", "per_unit": "mean", "on_invalid": "error"}
+            defaults["estimator"] = "kendall"
+        if self.privacy_unit is None or self.item_column is not None:
+            defaults["per_unit"] = "mean"
+        defaults = defaults if self.private else EXACT_DEFAULTS
         update = {name: value for name, value in defaults.items() if getattr(self, name) is None}
         return self.model_copy(update=update | EXACT_ESTIMATORS.get(self.method, {}))
 
@@ -224,7 +332,7 @@ class Options(Reading):
             if getattr(self, name) not in harmless:
                 yield f'`method="{self.method}"` is not private, and takes no `{name}`. Drop one of them.'
         # What an earlier release will settle is checked by `resolved`.
-        yield from (self if self.start_from else self._settled(None, None, None, None))._rules()
+        yield from (self if self.start_from else self._settled({}))._rules()
 
     def _rules(self) -> Iterator[str]:
         """The rules between options that are broken. None of them needs the table."""
@@ -241,23 +349,28 @@ class Options(Reading):
             yield str(error)
 
 
-# Every option, by the name that users give it.
-ABOUT: dict[str, About] = {name.rstrip("_"): one.metadata[-1] for name, one in Options.model_fields.items()}
+def described(model: type[Reading]) -> Iterator[tuple[str, About]]:
+    """Each option of a model, by the name that users give it."""
+    types = get_type_hints(model, include_extras=True)
+    for name, field in model.model_fields.items():
+        kind = get_args(types[name])[0] if get_origin(types[name]) is Union else types[name]
+        yield field.alias or name, About(kind, field.description or "", field.title or "", field.default)
+
+
+ABOUT = dict(described(Options))
 READING_OPTIONS = [name for name in ABOUT if ABOUT[name].heading == READING]
 FIT_OPTIONS = [name for name in ABOUT if name not in READING_OPTIONS]
 Rules = dict[str, Any]  # What to say, and whether it has to be said.
 
 
 def _general_rules(o: Options) -> Rules:
-    unlisted = None in (o.categories or {}).values() or (o.item_column and not o.items)
+    unlisted = not o.private and (None in (o.categories or {}).values() or (o.item_column and not o.items))
     return {
         "A private fit needs `epsilon`, such as `epsilon=1`.": o.private and o.epsilon is None,
-        "`release_id` needs a `ledger` to keep the release.": o.release_id and not o.ledger,
-        "`partition` needs a `ledger` that has a partition column.": o.partition and not o.ledger,
+        "`release_id` and `partition` need a `ledger`.": (o.release_id or o.partition) and not o.ledger,
         'A share for `k` needs `estimator="classical"`.': o.k < 1 and o.estimator in ("robust", "kendall"),
         "`columns` is empty. Name some, or drop it to use every numeric column.": o.columns == (),
-        "An exact `method` needs the labels of `categories`, and `items`, listed.": unlisted
-        and not o.private,
+        "An exact `method` needs the labels of `categories`, and `items`, listed.": unlisted,
         "With `standardize=True`, give `scale` by name.": o.standardize and isinstance(o.scale, tuple),
     }
 
@@ -267,8 +380,7 @@ def _people_rules(o: Options) -> Rules:
     rules = {
         "The column of `privacy_unit` cannot be in `columns` or `categories`.": unit in features,
         '`per_unit="rows"` needs the ID column. Name it with `privacy_unit`.': rows and unit is None,
-        'An exact `method` protects nobody. Drop `per_unit="rows"` and `privacy_unit`.': rows
-        and not o.private,
+        'An exact `method` takes no `per_unit="rows"`. Drop it, and `privacy_unit`.': rows and not o.private,
         'g-DPPCA can analyse only each person\'s mean row. Ask for that with `per_unit="mean"`, or analyse all rows '
         'with `estimator="classical"` or `estimator="robust"`.': rows and o.estimator == "kendall",
     }
@@ -299,11 +411,12 @@ def _histogram_rules(o: Options) -> Rules:
 
 
 def _sign_rules(o: Options) -> Rules:
-    sign, other = o.spatial_sign.name, o.estimator in ("classical", "robust")
+    sign, radii = o.spatial_sign.name, [one for one in (o.radius, o.inner_radius) if one is not None]
+    misplaced = sign != "spherical" and o.estimator in ("classical", "robust")
     rules = {
-        "Only g-DPPCA takes a `sign`. Drop it, or change `estimator` or `method`.": other
-        and sign != "spherical",
+        "Only g-DPPCA takes a `sign`. Drop it, or change `estimator` or `method`.": misplaced,
         "`inner_radius` must be below `radius`.": o.radius and (o.inner_radius or 0) >= o.radius,
+        f"A `radius` must be from {SHORTEST:g} to {LONGEST:g}.": not all(map(_is_length, radii)),
     }
     needs = {"radius": sign not in ("spherical", "custom"), "inner_radius": sign in ("shell", "redescending")}
     for name, needed in needs.items():
@@ -313,10 +426,14 @@ def _sign_rules(o: Options) -> Rules:
     return rules
 
 
+def _is_length(value: Any) -> bool:
+    return isinstance(value, float) and SHORTEST <= value <= LONGEST
+
+
 def _try_out(sign: CustomSign) -> None:
     """Try a user's xi on made-up distances. This catches slips; it cannot prove that xi is elementwise."""
-    if not (isinstance(sign.bound, float) and LENGTHS[0] <= sign.bound <= LENGTHS[1]):
-        raise OptionError(f"A sign's bound must be a number from {LENGTHS[0]:g} to {LENGTHS[1]:g}.")
+    if not _is_length(sign.bound):
+        raise OptionError(f"A sign's bound must be a number from {SHORTEST:g} to {LONGEST:g}.")
     r = np.geomspace(1e-6, 1e6, 49)
     with np.errstate(all="ignore"):
         apart = np.concatenate([sign.length(np.array([one])) for one in r])
@@ -325,7 +442,7 @@ def _try_out(sign: CustomSign) -> None:
         raise OptionError("xi must be elementwise: each length must follow from its own distance alone.")
 
 
-def _refuse(problems: list[str]) -> None:
+def refuse(problems: list[str]) -> None:
     if problems:
         raise OptionError("\n".join(problems))
 

@@ -16,18 +16,17 @@ from sklearn.utils import validation
 from dppca_spark import errors, run, upstream
 from dppca_spark.backends.failures import process_failures
 from dppca_spark.methods.labels import USUAL_COLUMNS
-from dppca_spark.options import ABOUT, FIT_OPTIONS, GDPPCA, MAX_WIDTH, Options, Reading, reworded
+from dppca_spark.options import FIT_OPTIONS, MAX_WIDTH, ONLY_GDPPCA, Options, Reading, column_name, reworded
 from dppca_spark.release import score
 from dppca_spark.result import Release
 from dppca_spark.tables.mapping import with_columns
-from dppca_spark.values import column_name
 
 BEFORE_1_6 = not hasattr(validation, "validate_data")  # That version renamed the checks of the input.
 # scikit-learn's interface settles the first four. Long form would not give a row for each row of X.
 NOT_OFFERED = ("k", "columns", "center", "scree", "item_column", "value_column", "items")
 # To give one of g-DPPCA's options selects it, so here they default to None.
-OPTIONS = {name: ABOUT[name].default for name in FIT_OPTIONS if name not in NOT_OFFERED}
-OPTIONS |= {name: None for name in OPTIONS if ABOUT[name].heading == GDPPCA}
+OFFERED = [name for name in FIT_OPTIONS if name not in NOT_OFFERED]
+OPTIONS = {name: None if name in ONLY_GDPPCA else Options.model_fields[name].default for name in OFFERED}
 
 
 class InputError(errors.InputError, ValueError):

@@ -13,7 +13,7 @@ TABLE = re.compile(r"^\| option \| meaning \|\n(\|.*\n)+", re.MULTILINE)
 
 
 def row(name: str, about: About) -> str:
-    choices = ", ".join(f"`{one}`" for one in about.kind) + ": " if isinstance(about.kind, tuple) else ""
+    choices = ", ".join(f"`{one}`" for one in about.choices) + ": " if about.choices else ""
     default = f" (default: {about.default})" if about.default else ""
     return f"| `{name}` | {choices}{about.help}{default} |\n"
 

@@ -1,1 +1,1 @@
-"""A dataset's total budget: the file (book), its arithmetic (spending), where it lives (stores), and `Ledger`."""
+"""A dataset's total budget: its file and arithmetic (book), where it lives (stores), and `Ledger`."""

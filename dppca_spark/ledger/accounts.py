@@ -5,36 +5,31 @@ used. Only the run that made a charge lowers it, once it has stopped at its nois
 once, and a run hands out what was written.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import random
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from decimal import ROUND_FLOOR
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic import ValidationError
 
 from dppca_spark import files
 from dppca_spark.core.promise import Budget
 from dppca_spark.errors import DPPCAError, InputError, LedgerError, OptionError, RunError, printable, warn
-from dppca_spark.ledger import spending
-from dppca_spark.ledger.book import MAX_BYTES, Book, Count, Entry, Json, Request, Stop, load, token
+from dppca_spark.ledger import book as books
+from dppca_spark.ledger.book import MAX_BYTES, Book, Count, Entry, Json, Request, Stop, quoted, shown, token
 from dppca_spark.ledger.delta import DeltaStore
-from dppca_spark.ledger.spending import each, loads, quoted, shown
 from dppca_spark.ledger.stores import BOOK, DiskStore, ObjectStore, Store, unsafe
 from dppca_spark.options import DEFAULT_DELTA
 from dppca_spark.progress import waiting
 
-__all__ = ["Charge", "Ledger", "Request"]
-
 BUSY_SECONDS = 120.0  # How long to keep trying while the store is down.
 BUSY_TRIES = 250  # While other runs write. With the pauses, that is over two minutes.
 FIRST_PAUSE, LONGEST_PAUSE = 0.01, 1.3  # Seconds between tries, from a local write's time on.
+DEFAULT_TERMS = {"delta": DEFAULT_DELTA, "privacy_unit": None, "neighbors": "add-remove"}
 
 T = TypeVar("T")
 
@@ -70,7 +65,7 @@ class Ledger:
         self._store = _store_at(path)
         self.path = os.fspath(path)
         self._name = printable(self.path)
-        self._reached = self._probed = False
+        self._reached = False
 
     def __repr__(self) -> str:
         try:
@@ -90,7 +85,7 @@ class Ledger:
         partition_by: str | None = None,
         unit_spans_partitions: bool | None = None,
         exist_ok: bool = False,
-    ) -> Ledger:
+    ) -> Self:
         """Start a ledger. Its total and its terms can never be changed.
 
         Args:
@@ -111,12 +106,10 @@ class Ledger:
         Budget(epsilon, DEFAULT_DELTA if delta is None else delta)
         if unit_spans_partitions and not (privacy_unit and partition_by):
             raise OptionError("`unit_spans_partitions` needs `privacy_unit` and `partition_by`.")
-        optional = {"delta": delta and float(delta), "privacy_unit": privacy_unit, "neighbors": neighbors}
-        optional["unit_spans_partitions"] = unit_spans_partitions
-        given: Json = {"total_epsilon": float(epsilon), "partition_by": partition_by}
-        given |= {key: value for key, value in optional.items() if value is not None}
-        terms: Json = {"delta": DEFAULT_DELTA, "privacy_unit": None, "neighbors": "add-remove"}
-        terms |= {"unit_spans_partitions": bool(partition_by), **given}
+        named = {"total_epsilon": float(epsilon), "delta": delta and float(delta), "neighbors": neighbors}
+        named |= {"privacy_unit": privacy_unit, "unit_spans_partitions": unit_spans_partitions}
+        given = {key: one for key, one in named.items() if one is not None} | {"partition_by": partition_by}
+        terms: Json = DEFAULT_TERMS | {"unit_spans_partitions": bool(partition_by)} | given
         try:
             data = Book(**terms, id=token(), releases=[]).to_bytes()
         except ValidationError as error:
@@ -127,6 +120,7 @@ class Ledger:
             kept, found = ledger._ask(ledger._store.names), ledger._ask(ledger._store.get, BOOK)
             if found is None:
                 ledger._check_known(kept, [])
+                ledger._ask(ledger._store.probe, True)
             elif found[0] != data:  # The same bytes are our own write, whose reply was lost.
                 ledger._accept(found[0], given, exist_ok)
             if found or ledger._swap(data, None):
@@ -135,14 +129,14 @@ class Ledger:
 
     def summary(self) -> Json:
         """The total, what is spent, the largest single release that still fits, and the charges."""
-        return spending.summary(self.terms(), self._ask(self._store.names))
+        return books.summary(self.terms(), self._ask(self._store.names))
 
     def describe(self) -> str:
         """The summary as text, as `dppca-spark ledger show` prints it."""
         found = self.summary()
         unit, column = found["privacy_unit"], found["partition_by"]
         room = f"one release of epsilon {shown(found['remaining_epsilon'], ROUND_FLOOR)}"
-        protected = each(unit) if unit or found["releases"] else "set by the first release"
+        protected = f"each {quoted(unit) if unit else 'row'}" if unit or found["releases"] else "not yet set"
         if found["unit_spans_partitions"]:
             protected += ", across all partitions"
         elif column:
@@ -171,7 +165,7 @@ class Ledger:
 
     def stored(self, request: Request) -> bytes | None:
         """The release stored under the request's ID, if there is one. Writes nothing."""
-        earlier = spending.same_id(self.terms(), request)
+        earlier = books.same_id(self.terms(), request)
         return self._get(earlier[0].file) if earlier else None
 
     def check(self, request: Request) -> None:
@@ -179,9 +173,10 @@ class Ledger:
         kept = self._ask(self._store.names)
         book, data, version = self._read()
         self._check_known(kept, book.releases)
-        earlier = spending.same_id(book, request)
-        if not any({entry.file, _paid_name(entry)} & kept for entry in earlier):
-            spending.admit(book, request, earlier)
+        earlier = books.same_id(book, request)
+        if not any({entry.file, entry.paid_file} & kept for entry in earlier):
+            books.admit(book, request, earlier)
+            self._ask(self._store.probe, False)
             # The same bytes again: only a real write shows that one works. Losing to another run is fine.
             self._swap(data, version)
 
@@ -192,15 +187,15 @@ class Ledger:
             book, _data, version = self._read()
             if ours := [entry for entry in book.releases if entry.id in tried]:
                 return self._permission(book, ours[0])  # A write went through, and its reply was lost.
-            earlier = spending.same_id(book, request)
+            earlier = books.same_id(book, request)
             for entry in (entry for entry in earlier if not entry.not_ready):
                 # In this order, since the paid answers are removed once the release is stored.
-                paid, release = self._get(_paid_name(entry)), self._get(entry.file)
+                paid, release = self._get(entry.paid_file), self._get(entry.file)
                 if paid or release:
                     return self._permission(book, entry)._replace(release=release, paid=paid)
-            entry = spending.admit(book, request, earlier)
+            entry = books.admit(book, request, earlier)
             if earlier and not earlier[-1].not_ready and not tried:
-                warn(f"{spending.lost_charge(earlier[-1])} This run is charged as well.")
+                warn(f"{books.LOST_CHARGE} This run is charged as well.")
             tried.add(entry.id)
             book.privacy_unit = entry.privacy_unit
             book.releases.append(entry)
@@ -231,14 +226,13 @@ class Ledger:
     def keep_paid(self, charge: Charge, answers: bytes) -> None:
         """Keep a run's noisy answers, so that a rerun of its release ID can finish without a new charge."""
         if charge.entry.release_id is not None and charge.paid is None:
-            self._keep(_paid_name(charge.entry), answers)
+            self._keep(charge.entry.paid_file, answers)
 
     def store(self, charge: Charge, release: bytes) -> bytes:
         """Keep a charge's release, and return the one to hand out: the first that was stored for it."""
         kept = self._keep(charge.entry.file, release)
         if kept and charge.entry.release_id is not None:
-            with suppress(DPPCAError):
-                self._ask(self._store.remove, _paid_name(charge.entry))
+            self._store.remove(charge.entry.paid_file)
         # This run paid for its own noise, so its release is covered whatever other runs hand out.
         return kept or release
 
@@ -249,30 +243,27 @@ class Ledger:
 
     def _permission(self, book: Book, entry: Entry) -> Charge:
         until = book.releases[: book.releases.index(entry) + 1]
-        stops = [one.not_ready for one in until if one.id == entry.continues and one.not_ready]
+        counts = [count.model_dump() for one in until if one.id == entry.continues for count in one.counts]
         standing = book.model_dump(include={"total_epsilon", "delta"}) | {
             "path": self.path,
             "id": book.id or self.path,
-            "spent_epsilon": spending.epsilon(book, loads(until, book.all_add_up)),
+            "spent_epsilon": books.epsilon(book, books.loads(until, book.all_add_up)),
             "unit_spans_partitions": bool(book.partition_by and book.all_add_up),
             "file": entry.file,
         }
-        return Charge(entry, standing, [count.model_dump() for stop in stops for count in stop.counts])
+        return Charge(entry, standing, counts)
 
     def _accept(self, data: bytes, given: Json, exist_ok: bool) -> None:
         """Refuse what `init` has found in its place, unless that was allowed and it is the wanted ledger."""
         if not exist_ok:
             raise InputError(f'"{self._name}" already exists. If it is this ledger, pass `exist_ok=True`.')
-        old = load(data, self._name).model_dump(include=set(given))
+        old = books.load(data, self._name).model_dump(include=set(given))
         if changes := ", ".join(f"`{key}` is {quoted(old[key])}" for key in old if old[key] != given[key]):
-            raise LedgerError(
-                f'The ledger "{self._name}" exists with other terms, which cannot be changed: {changes}. '
-                "Use them, or start a ledger at a new path, whose total will not count what was spent here."
-            )
+            raise LedgerError(f'"{self._name}" exists, and its terms cannot be changed: {changes}. Use them.')
 
     def _check_known(self, kept: set[str], entries: Sequence[Entry]) -> None:
         """Refuse a ledger that was deleted or set back. List `kept` first: a charge is older than its release."""
-        known = {name for entry in entries for name in (entry.file, _paid_name(entry))}
+        known = {name for entry in entries for name in (entry.file, entry.paid_file)}
         if lost := [name for name in kept - known if re.fullmatch(r"[0-9a-f]{32}\.(json|paid)", name)]:
             raise LedgerError(
                 f'"{self._name}.releases" holds paid releases that the ledger does not know, such as {min(lost)}. '
@@ -282,7 +273,7 @@ class Ledger:
     def _read(self) -> tuple[Book, bytes, Any]:
         if (found := self._ask(self._store.get, BOOK)) is None:
             raise InputError(f'There is no ledger at "{self._name}". Check the path, or run "ledger init".')
-        return load(found[0], self._name), *found
+        return books.load(found[0], self._name), *found
 
     def _get(self, name: str) -> bytes | None:
         found = self._ask(self._store.get, name)
@@ -301,9 +292,6 @@ class Ledger:
     def _swap(self, data: bytes, version: Any) -> bool:
         if len(data) > MAX_BYTES:
             raise LedgerError(f"This ledger is at its limit of {MAX_BYTES >> 20} MiB. Start another.")
-        if not self._probed:
-            self._ask(self._store.probe, version is None)
-            self._probed = True
         return self._ask(self._store.put, BOOK, data, version)
 
     @waiting("Waiting for the ledger")
@@ -329,10 +317,6 @@ class Ledger:
             yield attempt
             time.sleep(random.uniform(0, min(FIRST_PAUSE * 2**attempt, LONGEST_PAUSE)))
         raise RunError(f'The ledger "{self._name}" stayed busy for minutes. Try again later.')
-
-
-def _paid_name(entry: Entry) -> str:
-    return f"{entry.id}.paid"
 
 
 def _line_of(entry: Json) -> str:

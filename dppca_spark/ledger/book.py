@@ -1,40 +1,44 @@
-"""The ledger's file, or "book": strict JSON that is checked whenever it is read."""
+"""The ledger's file, or "book", and its arithmetic: what it has spent, and what it still admits.
 
-from __future__ import annotations
+The file is strict JSON that is checked whenever it is read.
+
+A run is admitted while the mu^2 of all the releases that one unit can be in stays within the mu^2 of the total.
+The total is fixed beforehand, so it holds even when releases are chosen after seeing others (Smith and
+Thakurta 2022). By the same result, a run that stops after its noisy count owes only that count.
+
+A run that finds labels also has a small chance of showing one person's. Those chances add up, and come off the
+total's delta before its mu is computed.
+"""
 
 import json
+import math
 import secrets
-from datetime import UTC, datetime
-from typing import Annotated, Any, Literal, Self
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
-from dppca_spark.core.promise import Budget
-from dppca_spark.errors import InputError, OptionError
-from dppca_spark.tables.partition import key_of
+from dppca_spark.core.promise import SAFETY, Budget, epsilon_of
+from dppca_spark.errors import InputError, LedgerError, OptionError, printable
+from dppca_spark.tables.partition import key_of, span
 
+TOLERANCE = SAFETY / 5  # Lets an exact fit survive rounding. Budget.mu leaves ten times as much unused.
+SMALLEST_EPSILON = 1e-6  # No Budget is smaller, so less room than this is none.
+LABELS_SHARE = 0.25  # The most of a ledger's delta that finding labels may take: 25 fits at the least.
+LEAST_REMAINDER = 0.25  # Of a run's mu^2. With less, its noise would be over twice what was asked for.
+LOST_CHARGE = "A run of this `release_id` failed or is still going, and its charge stays spent."
 FORMAT = 4
 MAX_BYTES = 64 << 20  # Some 40,000 charges.
 # Formats 1 to 3 held only the options that differed from these.
-OLD_DEFAULTS = {
-    "k": 2,
-    "method": "private",
-    "estimator": "kendall",
-    "calibration": "analytic",
-    "sign": "spherical",
-    "pairs": "auto",
-    "group_size": 64,
-    "on_invalid": "error",
-    "per_unit": "mean",
-} | dict.fromkeys(("standardize", "center", "scree", "histogram", "public_steps"), False)
+OLD_DEFAULTS = {"k": 2, "group_size": 64, "method": "private", "on_invalid": "error", "per_unit": "mean"}
+OLD_DEFAULTS |= {"estimator": "kendall", "calibration": "analytic", "sign": "spherical", "pairs": "auto"}
+OLD_DEFAULTS |= dict.fromkeys(("standardize", "center", "scree", "histogram", "public_steps"), False)
 
 Json = dict[str, Any]
 Name = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0, lt=1e20)]  # Far above any budget's, and safe to add up.
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def token() -> str:
@@ -65,7 +69,7 @@ class Stop(_Model):
 class Request(_Model):
     """What a run asks for. Nothing in it is computed from the rows."""
 
-    time: str = Field(default_factory=now)
+    time: str
     """When the run began. The time of the charge would show how long the rows took to read."""
     release_id: Name | None
     epsilon: Positive
@@ -84,13 +88,22 @@ class Request(_Model):
 class Entry(Request):
     """A charge. Its `mu_squared` is what it costs, without the counts that earlier attempts paid for."""
 
-    time: str
     id: str
     file: str = Field(pattern=r"^[0-9a-f]{32}\.json$")
     """Where its release is kept. Charges of one release ID share it, so the first release stored is everyone's."""
     not_ready: Stop | None = None
     continues: str | None = None
     """The charge whose remainder this one took over."""
+
+    @property
+    def paid_file(self) -> str:
+        """Where its noisy answers are kept, until the release is."""
+        return f"{self.id}.paid"
+
+    @property
+    def counts(self) -> list[Count]:
+        """If its run was not ready: all that it and the attempts before it drew."""
+        return self.not_ready.counts if self.not_ready else []
 
 
 class Book(_Model):
@@ -111,10 +124,8 @@ class Book(_Model):
     def _is_sound(self) -> Self:
         Budget(self.total_epsilon, self.delta)
         if self.partition_by and self.neighbors != "add-remove":
-            raise OptionError(
-                '`partition_by` needs `neighbors="add-remove"`, because a replaced row could leave one partition '
-                "and enter another."
-            )
+            # A replaced row could leave one partition and enter another.
+            raise OptionError('`partition_by` needs `neighbors="add-remove"`. Drop one of them.')
         return self
 
     @property
@@ -139,10 +150,7 @@ def load(data: bytes, path: str) -> Book:
             raise InputError(f'"{path}" is a ledger of a newer format. Upgrade dppca-spark.')
         return Book.model_validate(upgrade(content))
     except (KeyError, TypeError, ValueError, OptionError, RecursionError):
-        raise InputError(
-            f'"{path}" is damaged or is not a ledger. Check the path, or restore the latest copy: '
-            "a new ledger would forget what was spent."
-        ) from None
+        raise InputError(f'"{path}" is damaged or no ledger. Check the path, or restore a copy.') from None
 
 
 def upgrade(content: Json) -> Json:
@@ -162,3 +170,181 @@ def _unique(pairs: list[tuple[str, Any]]) -> Json:
     if len(dict(pairs)) < len(pairs):
         raise ValueError("A repeated key could hide charges.")
     return dict(pairs)
+
+
+class Load(NamedTuple):
+    """What some releases cost a unit that is in all of them."""
+
+    mu_squared: float
+    threshold_delta: float
+
+
+def loads(entries: Iterable[Request], all_add_up: bool, partition: str | None = None) -> set[Load]:
+    """What these releases cost each kind of unit that `partition` can hold. None is the whole table.
+
+    A row is in the releases on its own key and on the keys that contain it: its day, its month, the whole table.
+    """
+    by_key = defaultdict(list)
+    for entry in entries:
+        by_key[_path(None if all_add_up else entry.partition)].append(entry)
+    asked, found = _path(partition), set()
+    for path in {asked, *(path for path in by_key if path[: len(asked)] == asked)}:
+        met = [entry for depth in range(len(path) + 1) for entry in by_key.get(path[:depth], ())]
+        found.add(Load(*(math.fsum(getattr(entry, name) for entry in met) for name in Load._fields)))
+    return found
+
+
+def _path(key: str | None) -> tuple[str, ...]:
+    """A key as its month, day and moment, as far as it names them. Two overlap if one path begins the other."""
+    if key is None or (times := span(key)) is None:
+        return () if key is None else (key,)
+    return (f"{times[0]:%Y-%m}", key[:10], key)[: 1 + (key.count("-") > 1) + (" " in key)]
+
+
+def left(book: Book, load: Load) -> float:
+    """The mu^2 that a unit with this load has left. It is negative if the load is too high."""
+    if load.threshold_delta > LABELS_SHARE * book.delta * (1 + TOLERANCE):
+        return -math.inf
+    return Budget(book.total_epsilon, book.delta - load.threshold_delta).mu ** 2 - load.mu_squared
+
+
+def fits(book: Book, found: Iterable[Load]) -> bool:
+    return all(left(book, load) >= -TOLERANCE * load.mu_squared for load in found)
+
+
+def epsilon(book: Book, found: set[Load]) -> float:
+    """What the highest of these loads is, at the ledger's delta."""
+    # Undo the rounding of Budget.mu, so that a ledger with the total reported here holds these releases.
+    pairs = ((math.sqrt(cost) / (1 - SAFETY), book.delta - labels) for cost, labels in found)
+    spent = max(epsilon_of(mu, delta) if delta > 0 else math.inf for mu, delta in pairs)
+    return min(spent, book.total_epsilon) if fits(book, found) else spent
+
+
+def room(book: Book, found: set[Load], delta: float) -> float:
+    """The epsilon, at `delta`, of the largest release that fits beside each of these loads."""
+    if found == {(0, 0)} and delta == book.delta:
+        return book.total_epsilon
+    largest = epsilon_of(math.sqrt(max(min(left(book, load) for load in found), 0)), delta)
+    return largest if largest >= SMALLEST_EPSILON else 0.0
+
+
+def same_id(book: Book, request: Request) -> list[Entry]:
+    """The earlier charges of this release ID. Those that went beyond their count must have asked for the same."""
+    name = request.release_id
+    earlier = [entry for entry in book.releases if name is not None and entry.release_id == name]
+    for entry in earlier:
+        old, new = _asked(entry), _asked(request)
+        keys = ["partition"] if entry.not_ready else sorted(old | new)
+        changed = [key for key in keys if old.get(key) != new.get(key) and (key != "input" or entry.input)]
+        if earlier_terms := ", ".join(f"`{key}={quoted(old.get(key))}`" for key in changed):
+            raise LedgerError(
+                f"Release {quoted(name)} was already charged, with {earlier_terms}. Pass that to repeat it, or "
+                "use a new `release_id` for a new release. Nothing was spent."
+            )
+    return earlier
+
+
+def remainders(book: Book) -> list[Entry]:
+    """The runs that were not ready and have not been continued, each with the mu^2 that it left as its cost."""
+    last = {entry.release_id or entry.id: entry for entry in book.releases}
+    continued = {entry.continues for entry in book.releases}
+    found = []
+    for entry in last.values():
+        rest = entry.not_ready.remainder if entry.not_ready and entry.id not in continued else 0
+        if rest and rest >= LEAST_REMAINDER * (rest + _counted(entry)):
+            found.append(entry.model_copy(update={"mu_squared": rest}))
+    return found
+
+
+def admit(book: Book, request: Request, earlier: Sequence[Entry]) -> Entry:
+    """The entry to charge, or an error if the request breaks the ledger's terms or does not fit.
+
+    A retry of a run that was not ready pays for what the earlier counts left of its budget, and its release lists
+    them among its steps. A run without an ID may be continued by any run on its partition that needs the room.
+    """
+    _check_terms(book, request)
+    own, stops = token(), remainders(book)
+    fresh = Entry(**dict(request), id=own, file=earlier[0].file if earlier else f"{own}.json")
+    choices = [fresh]
+    for stop in stops:
+        remainder = request.mu_squared - _counted(stop)
+        ours = stop.release_id in (None, request.release_id) and stop.partition == request.partition
+        if ours and remainder >= LEAST_REMAINDER * request.mu_squared:
+            retry = fresh.model_copy(update={"mu_squared": remainder, "continues": stop.id})
+            choices.insert(0 if stop.release_id else len(choices), retry)
+    held = [stop for stop in stops if stop.release_id not in (None, request.release_id)]
+    all_add_up = book.model_copy(update={"privacy_unit": request.privacy_unit}).all_add_up
+    for entry in choices:
+        if fits(book, loads([*book.releases, *held, entry], all_add_up, request.partition)):
+            return entry
+    most = room(book, loads(book.releases + held, all_add_up, request.partition), request.delta)
+    causes = {
+        "A person can be in every partition, so all releases add up. ": book.partition_by and all_add_up,
+        "Finding labels takes delta too: list them, or use `start_from`. ": request.threshold_delta,
+        f"{LOST_CHARGE} ": earlier and not earlier[-1].not_ready,
+        'Some is held for runs that were not ready, which "ledger show" lists. ': held,
+    }
+    raise LedgerError(
+        f"This release needs epsilon {request.epsilon:.10g} (delta {request.delta:g}), and the ledger has room "
+        f"for {shown(most, ROUND_FLOOR)}. {''.join(filter(causes.get, causes))}Nothing was spent."
+    )
+
+
+def summary(book: Book, kept: set[str]) -> Json:
+    """The figures of `Ledger.summary`. `kept` names the files that the ledger has for its charges."""
+    entries, together = book.releases, book.all_add_up
+    held = [stop for stop in remainders(book) if stop.release_id]
+    parts = defaultdict(list)
+    for entry in entries:
+        parts[entry.partition].append(entry)
+    whole = parts.pop(None, [])
+    costs: list[Json] = [{"value": key, "epsilon": epsilon(book, loads(parts[key], True))} for key in parts]
+    anywhere = loads((entry for entry in entries + held if together or entry.partition is None), True)
+    people = book.privacy_unit and book.partition_by
+    unit = [book.privacy_unit, book.partition_by if people and not together else None]
+    listed = [entry.model_dump(exclude=None if entry.not_ready else {"not_ready"}) for entry in entries]
+    return book.model_dump(exclude={"format_version", "id", "releases"}) | {
+        "spent_epsilon": epsilon(book, loads(entries, together)),
+        "remaining_epsilon": room(book, loads(entries + held, together), book.delta),
+        "unit_spans_partitions": bool(people and together),
+        "unit_columns": [name for name in unit if name],
+        "whole_table_epsilon": epsilon(book, loads(whole, True)),
+        "partitions": len(parts),
+        "most_expensive_partition": max(costs, key=lambda cost: cost["epsilon"], default=None),
+        "remaining_epsilon_new_partition": room(book, anywhere, book.delta) if book.partition_by else None,
+        "epsilon_every_partition": epsilon(book, loads(entries, True)) if people else None,
+        # To a release on the whole table, losing one partition's rows removes a person and adds another: twice the mu.
+        "epsilon_part_of_an_id": epsilon(book, loads(entries + whole * 3, False)) if people else None,
+        "not_ready": [stop.release_id for stop in held],
+        "releases": [entry | {"stored": entry["file"] in kept} for entry in listed],
+    }
+
+
+def quoted(value: object) -> str:
+    """A user's value as Python writes it, with nothing that could steer a terminal."""
+    return printable(str(value) if isinstance(value, bool | None) else json.dumps(value, ensure_ascii=False))
+
+
+def shown(epsilon: float, rounding: str = ROUND_CEILING) -> str:
+    """Four digits, rounded to the safe side once the root finder's last digits are dropped."""
+    return f"{float(Context(prec=4, rounding=rounding).create_decimal(f'{epsilon:.9g}')):g}"
+
+
+def _check_terms(book: Book, request: Request) -> None:
+    """One total cannot cover two kinds of neighbours, or two units. The first release may set the unit."""
+    terms = {"neighbors": book.neighbors, "partition": request.partition if book.partition_by else None}
+    terms["privacy_unit"] = book.privacy_unit if book.privacy_unit or book.releases else request.privacy_unit
+    for name, term in terms.items():
+        if getattr(request, name) != term:
+            raise LedgerError(f"This ledger's terms need `{name}={quoted(term)}`. Pass that, or use another.")
+
+
+def _counted(entry: Entry) -> float:
+    return math.fsum(count.mu_squared for count in entry.counts)
+
+
+def _asked(request: Request) -> Json:
+    """All that two runs of one release ID must agree on. `min_rows` never changes what a run releases."""
+    names = {"epsilon", "delta", "privacy_unit", "neighbors", "partition", "input"}
+    asked = request.options | request.model_dump(include=names) | {"min_rows": None}
+    return {key: value for key, value in asked.items() if value not in (None, [], {})}

@@ -6,8 +6,6 @@ and a map from each other file's name to its digest. Such a file is inserted in 
 counts as stored once the map names it.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import os

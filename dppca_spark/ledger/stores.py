@@ -3,8 +3,6 @@
 A new store is a class with the five methods of `Store`, and a line in `accounts._store_at`.
 """
 
-from __future__ import annotations
-
 import errno
 import os
 import re
@@ -38,7 +36,8 @@ class Store(Protocol):
     def put(self, name: str, data: bytes, version: Any = None) -> bool:
         """Atomically replace that version (None: no file). True proves it stored; False proves nothing."""
 
-    def remove(self, name: str) -> None: ...
+    def remove(self, name: str) -> None:
+        """Delete a file if that is possible. Nothing depends on it, so it raises no error."""
 
     def names(self) -> set[str]: ...
 
@@ -97,7 +96,8 @@ class DiskStore:
             raise
 
     def remove(self, name: str) -> None:
-        (self.folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            (self.folder / name).unlink()
 
     def names(self) -> set[str]:
         return set(files.names_in(self.folder) or ())

@@ -11,10 +11,9 @@ import numpy as np
 
 from dppca_spark.errors import Finding, OptionError, printable, suggestion, warn
 from dppca_spark.methods.moments import Moments
-from dppca_spark.options import Reading
+from dppca_spark.options import Reading, column_name
 from dppca_spark.release import loadings, score
 from dppca_spark.release.model import ReleaseData
-from dppca_spark.values import column_name
 
 _MOST_COST = 0.05  # Noise that costs more of R² is worth a warning.
 _HIDDEN = 0.04  # A combination that the noise hides is taken to explain about this share of what is left.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dppca_spark.errors import printable
-from dppca_spark.ledger.spending import shown
+from dppca_spark.ledger.book import shown
 from dppca_spark.release import cost
 from dppca_spark.release.model import ReleaseData
 

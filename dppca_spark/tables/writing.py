@@ -126,7 +126,7 @@ def _beside(output: Source, replaces: bool) -> Iterator[str]:
             if local:
                 os.mkdir(folder, 0o700)
             yield f"{folder}/draft"
-            if replaces and files.exists(output.name):
+            if replaces and filesystem.get_file_info(path).type != fs.FileType.NotFound:
                 # Only a file can replace a file in one step. An object store's folder cannot be moved at all.
                 filesystem.move(path, f"{folder}/old") if local else filesystem.delete_dir(path)
             if replaces:

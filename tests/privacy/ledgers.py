@@ -27,7 +27,9 @@ def asking(release_id=None, epsilon=1.0, delta=1e-6, labels=0.0, **others):
     """A request, as a fit makes it. `labels` is the part of delta that goes to finding labels."""
     fields = {"privacy_unit": None, "neighbors": "add-remove", "options": {}, "threshold_delta": labels}
     fields |= {"mu_squared": mu_of(epsilon, delta - labels) ** 2} | others
-    return Request(release_id=release_id, epsilon=epsilon, delta=delta, **fields)
+    return Request(
+        time="2026-01-01T00:00:00+00:00", release_id=release_id, epsilon=epsilon, delta=delta, **fields
+    )
 
 
 def count_of(request, share=0.01):

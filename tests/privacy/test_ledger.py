@@ -200,7 +200,7 @@ def test_any_release_id_finds_its_first_release_again_and_stays_text(path, name)
     [
         ({"epsilon": 0.5}, "epsilon=1.0"),
         ({"options": {"k": 3}}, "k=2"),
-        ({"options": {"k": 2, "title": "x"}}, "leave out `title`"),
+        ({"options": {"k": 2, "title": "x"}}, "title=None"),
         ({"input": "b.csv"}, "a.csv"),
         ({"partition": "2"}, 'partition="1"'),
     ],
