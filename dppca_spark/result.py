@@ -47,7 +47,7 @@ class Release(ReleaseData):
 
         >>> release.save("latest.json", overwrite=True)
         """
-        if files.canonical(path).rstrip("/") == self.provenance["source"]:
+        if self.provenance["source"] in (files.canonical(path), os.path.basename(files.canonical(path))):
             raise InputError(f'"{path}" is the table of this release. Choose another path.')
         with files.draft(path, overwrite) as file:
             file.writelines(self.pieces())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 from collections.abc import Iterator, Sequence
@@ -128,7 +129,9 @@ class _Run:
         options, ledger = self._options, self._ledger
         backend, layout = self._open(selection, engine)
         held = {identity(one) for _, one in self._earlier if ledger and ledger.holds(one.provenance or {})}
-        table = PrivateTable(backend, layout, promise, self._pay, options.spatial_sign)
+        table = PrivateTable(
+            backend, layout, promise, partial(self._pay, layout.columns), options.spatial_sign
+        )
         with self._once_charged(table):
             found = methods.fit(table, options, self._start and start_of(self._start))
             release = self._written_up(found, table.cells, table.receipt(), round(table.n), held)
@@ -177,7 +180,7 @@ class _Run:
             options=self._options.recorded(),
         )
 
-    def _pay(self, promise: Promise, mu: float) -> Payment:
+    def _pay(self, columns: list[str], promise: Promise, mu: float) -> Payment:
         if self._ledger is None:
             return Payment()
         charge = self._ledger.charge(self._request(promise, mu))
@@ -186,7 +189,8 @@ class _Run:
         self._charge = charge
         earlier = [(step["name"], step["sensitivity"], step["sigma"]) for step in charge.counts]
         keep = partial(self._ledger.keep_paid, charge) if self._options.release_id else None
-        return Payment(earlier, charge.paid, keep)
+        basis = repr([columns, *(identity(one) for _, one in self._earlier)])
+        return Payment(earlier, charge.paid, keep, hashlib.sha256(basis.encode()).hexdigest())
 
     @contextmanager
     def _once_charged(self, table: PrivateTable) -> Iterator[None]:
@@ -212,10 +216,12 @@ class _Run:
 
     def _written_up(self, found: Any, layout: Any, privacy: Any, n: int, held: set[str]) -> Release:
         options, column, value = self._options, self._partition_by, self._partition
+        source = describe_input(self._source, options) if isinstance(self._source, str | os.PathLike) else ""
         provenance = {
             "title": options.title,
             "time": self._time,
-            "source": describe_input(self._source, options),
+            # Without its folders, as a release is published.
+            "source": os.path.basename(source) if os.path.isabs(source) else source or None,
             "release_id": options.release_id,
             "ledger": self._charge and self._charge.standing,
             "filter": options.where,

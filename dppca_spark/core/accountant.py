@@ -41,6 +41,8 @@ class Payment(NamedTuple):
     """The answers of an attempt that spent it all. They are given again, and no noise is drawn."""
     keep: Callable[[bytes], None] | None = None
     """Stores the answers once the budget is spent, so that a later fault does not lose them."""
+    basis: str = ""
+    """What the answers rest on beside the options, such as earlier releases. They are given again only for the same."""
 
 
 class Accountant:
@@ -87,7 +89,7 @@ class Accountant:
             return self._replayed(step), step.sigma
         found = answer(lambda sums: noise.noisy(sums, step.sigma, spacing), step.sigma)
         if self._payment.keep:
-            self._answers += [np.array(repr(step)), found.copy()]
+            self._answers += [np.array(self._tag(step)), found.copy()]
             if self.spent:
                 file = io.BytesIO()
                 np.savez(file, *self._answers)
@@ -95,10 +97,13 @@ class Accountant:
                 self._payment.keep(file.getvalue())
         return found, step.sigma
 
+    def _tag(self, step: Step) -> str:
+        return f"{step} {self._payment.basis}"
+
     def _replayed(self, step: Step) -> np.ndarray:
-        if not self._answers or self._answers.popleft() != repr(step):
+        if not self._answers or self._answers.popleft() != self._tag(step):
             raise RunError(
                 "The ledger holds sums that an earlier run with this release ID paid for, but they do not fit "
-                "this run. Use that run's version of this package and its columns, or another `release_id`."
+                "this run. Use that run's columns, earlier releases and version, or another `release_id`."
             )
         return self._answers.popleft()

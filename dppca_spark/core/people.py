@@ -44,6 +44,10 @@ class Cells(Protocol):
         """Whether a row that holds a NaN is left out."""
 
     @property
+    def strict(self) -> bool:
+        """Whether `rows` refuses an invalid cell."""
+
+    @property
     def wide(self) -> bool:
         """Whether sparse rows stay sparse."""
 

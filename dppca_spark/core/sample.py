@@ -54,10 +54,13 @@ class Sample:
     def read(cls, passes: Passes, design: Design) -> Sample:
         """In a pass of its own, over a table that is not wide."""
 
-        def keep(people: Iterator[People], random: np.random.Generator) -> Output:
-            return (design.pick(some, random, design.rate) for some in people)
+        # Where a cell can be refused, all rows are read, so that this happens before the charge.
+        rate = 1.0 if passes.cells.strict and passes.cells.unit is None else design.rate
 
-        totals = passes.fold(keep, rate=design.rate, most=design.most)
+        def keep(people: Iterator[People], random: np.random.Generator) -> Output:
+            return (design.pick(some, random, rate) for some in people)
+
+        totals = passes.fold(keep, rate=rate, most=design.most)
         return cls.of(totals, design, len(passes.cells.columns))
 
     @classmethod

@@ -229,8 +229,10 @@ class PrivateTable:
         self._labels_found, totals, most = True, self._label_totals(), most_labels(self.cells)
 
         def threshold(sigma: float) -> float:
-            # Half of the chance is kept in hand, for the lattice that the noise lies on.
-            chance = math.log(self._promise.threshold_delta) - math.log(2 * most)
+            # Each attempt at one release takes half of the chance that is left, and keeps half of that in hand
+            # for the lattice that the noise lies on.
+            attempts = sum(step.name == "labels" for step in self._charged().steps)
+            chance = math.log(self._promise.threshold_delta) - math.log(2 ** (attempts + 1) * most)
             return self._label_floor + 1 - sigma * float(ndtri_exp(chance))
 
         def answer(add_noise: Callable[[np.ndarray], np.ndarray], sigma: float) -> np.ndarray:

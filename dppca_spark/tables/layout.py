@@ -212,6 +212,10 @@ class Layout:
         return self.selection.per_unit
 
     @property
+    def strict(self) -> bool:
+        return self.selection.strict
+
+    @property
     def skips(self) -> bool:
         return self.selection.on_invalid == "skip"
 

@@ -303,3 +303,30 @@ def test_sums_have_their_known_values_to_the_last_bit():
         -3945960231422,
         1516277746693003,
     ]
+
+
+def test_an_invalid_cell_outside_the_sample_is_refused_before_the_charge():
+    table = private(
+        visits().assign(b=np.r_[np.nan, np.ones(11_999)]),
+        lambda *_: pytest.fail("Charged."),
+        on_invalid="error",
+    )
+    with pytest.raises(dp.InputError):
+        table.read_sample(10)
+
+
+def test_paid_answers_are_not_given_again_under_another_start(tmp_path, monkeypatch):
+    ledger, start = tmp_path / "ledger.json", tmp_path / "latest.json"
+    dp.Ledger.init(ledger, epsilon=1.0)
+    options = {"epsilon": 1.0, "ledger": ledger, "release_id": "night", "start_from": start}
+    dp.fit(visits(), epsilon=8.0).save(start)
+    with monkeypatch.context() as patched, pytest.raises(dp.RunError, match="for free"):
+        patched.setattr("dppca_spark.run.write_up", lambda *_: np.empty(2**60, np.uint8))
+        dp.fit(visits(), **options)
+    first = start.read_bytes()
+    dp.fit(visits(), epsilon=0.5).save(start, overwrite=True)
+    with pytest.raises(dp.RunError, match="earlier releases"):
+        dp.fit(visits(), **options)
+    start.write_bytes(first)
+    assert dp.fit(visits(), **options).privacy["epsilon_with_earlier"] > 8
+    assert len(dp.Ledger(ledger).summary()["releases"]) == 1
