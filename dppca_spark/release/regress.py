@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dppca_spark.errors import Finding, OptionError, printable, suggestion, warn
+from dppca_spark.methods.frame import TINY
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Reading, column_name
 from dppca_spark.release import loadings, score
@@ -17,6 +18,7 @@ from dppca_spark.release.model import ReleaseData
 
 _MOST_COST = 0.05  # Noise that costs more of R² is worth a warning.
 _HIDDEN = 0.04  # A combination that the noise hides is taken to explain about this share of what is left.
+_LEVERAGE = 0.3  # On real tables, clipped rows move a slope by this times their share of the variances.
 _FAR = (
     0.25  # A slope is learnt from clipped rows. With this much variance beyond them, it may not hold there.
 )
@@ -182,7 +184,7 @@ def _solved(
     def slopes_of(one: Moments) -> np.ndarray:
         drift = np.divide(one.spreads, spreads, out=np.ones(len(spreads)), where=one.spreads * spreads > 0)
         inverse = stable_inverse(one.correlations[block], noise, units, k)[0]
-        return inverse @ one.correlations[used, target] * drift[target] / drift[used]
+        return inverse @ one.correlations[used, target] * np.clip(drift[target] / drift[used], 0.1, 10)
 
     slopes = slopes_of(moments)
     inverse, hidden = stable_inverse(moments.correlations[block], noise, units, k)
@@ -192,8 +194,10 @@ def _solved(
     r_squared = float(np.clip(slopes @ moments.correlations[used, target] - 2 * cost, 0, 1))
     variances = np.mean([(slopes_of(one) - slopes) ** 2 for one in loadings.redrawn(moments)], axis=0)
     variances += _HIDDEN * (1 - r_squared) * (hidden**2).sum(axis=1) * noise.any()
+    tails = np.minimum(moments.clipped / np.maximum(spreads**2, TINY), 1.0)
+    variances += (_LEVERAGE * (tails[used] + tails[target])) ** 2
     findings = [_SWAMPED] * bool(cost > _MOST_COST) + [_COLLINEAR] * bool(hidden.size)
-    if far := [moments.columns[at] for at in used if moments.clipped[at] > _FAR * spreads[at] ** 2]:
+    if far := [moments.columns[at] for at in used if tails[at] > _FAR]:
         findings.append(Finding("clipped_rows", f"Predictions may be far off for outliers in {quoted(far)}."))
     return np.array([slopes, np.sqrt(variances)]), r_squared, findings
 

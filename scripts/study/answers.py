@@ -84,7 +84,7 @@ def measured(table: pd.DataFrame) -> dict[str, Any]:
     release, large = fit(table), len(table) >= LARGE
     figures = {
         "large": large,
-        "three": slopes(table, release, 3),
+        "three": [held for _ in range(5) for held in slopes(table, release, 3)],
         "all": slopes(table, release, table.shape[1]),
     }
     return figures | synthetic(table, release) | (models(table) | comparisons(table) if large else {})
