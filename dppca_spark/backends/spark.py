@@ -33,9 +33,10 @@ _PART_BYTES = 8 << 10
 """Spark 3.5 puts 10,000 records in an Arrow batch whatever their size, so a record must be short."""
 _SLICE_VALUES = 2**19
 """Totals travel in slices of so many values, so that the driver's JVM never holds them whole."""
-_LIST_SLICES = 16
-_MOST_TO_DRIVER = 16
-"""With more tasks than this, executors add up the slices first."""
+_SLICES = 16
+"""A list travels in so many slices, and at most so many tasks add slices up."""
+_MOST_TO_DRIVER = 6
+"""With more tasks, executors add up the slices first. Six of the largest matrix fit Spark's 1 GB for results."""
 _BUCKETS_A_TASK = 8
 """A task costs as much to start as a small bucket to sum, so it takes several, one after another."""
 _TASK_BYTES = 512 << 20
@@ -67,8 +68,10 @@ class SparkBackend:
             for shuffle in shuffles:
                 records, tasks = _shuffled(records, shuffle, self.cores)
             if tasks > _MOST_TO_DRIVER:
-                records, _ = _shuffled(records, Shuffle(_MOST_TO_DRIVER, lambda *_: iter(())), self.cores)
-            return _collected(records)
+                adding = Shuffle(_SLICES, lambda *_: iter(()))
+                return _collected(_shuffled(records, adding, self.cores)[0])
+            # Adaptive execution cuts large totals into several results, and leaves small ones in one.
+            return _collected(records.repartition("key").sortWithinPartitions("key", "packet", "part"))
 
         totals = guarded(run)
         if self._check_unchanged:
@@ -133,10 +136,14 @@ def _spread_keys(partitions: int) -> list[int]:
 
 
 def _collected(records: Any) -> Totals:
-    """The totals, a partition at a time. Adaptive execution makes one partition of totals that are small."""
+    """The totals. As Arrow, each task's result passes straight through the driver's JVM; as rows, it would stay."""
+    if hasattr(type(records), "toArrow"):
+        batches = records.toArrow().to_batches()
+    else:  # Spark 3.5 has it under other names, one for Connect.
+        classic = hasattr(type(records), "_collect_as_arrow")
+        batches = records._collect_as_arrow() if classic else records._to_table()[0].to_batches()
     slices: dict[Any, Any] = {}
-    rows = records.repartition("key").sortWithinPartitions("key", "packet", "part").toLocalIterator()
-    for _, packet in _packets(((key, packet), data) for key, packet, _, data in rows):
+    for _, packet in _packets(_parts(batches)):
         add(slices, packet.data)
     totals = {name: slices.pop(name) for name in list(slices) if isinstance(name, str)}
     while slices:
@@ -201,14 +208,14 @@ def _then_totals(output: Output) -> Iterator[Packet]:
             flat, starts = value.reshape(-1), range(0, value.size, _SLICE_VALUES)
             parts = [((name, value.shape, start), flat[start : start + _SLICE_VALUES]) for start in starts]
         elif isinstance(value, list) and value:
-            step = math.ceil(len(value) / _LIST_SLICES)
+            step = math.ceil(len(value) / _SLICES)
             parts = [(name, value[start : start + step]) for start in range(0, len(value), step)]
         for number, (key, part) in enumerate(parts):
             slices.setdefault(number, {})[key] = part
     yield from (Packet(-1 - number, part) for number, part in slices.items())
 
 
-def _parts(batches: Batches) -> Iterator[tuple[tuple[int, int], Any]]:
+def _parts(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[tuple[int, int], Any]]:
     """Each packet's key and number, with as much of its bytes as lies in one batch."""
     for batch in filter(len, batches):
         keys, packets, data = batch["key"].to_numpy(), batch["packet"].to_numpy(), batch["data"]

@@ -34,6 +34,10 @@ _NO_ARROW_TYPE = pa.binary(0)
 """Stands for a type that Spark cannot hand to Python."""
 _PACKED = (types.DoubleType, types.FloatType, types.LongType, types.IntegerType)
 """Columns of one of these types cross to Python a third faster as one array."""
+_MOST_IN_ONE_METHOD = 50
+"""With more columns, the one method that Spark generates for a stage is too long for the JVM to compile."""
+_SPLIT_CODE = "spark_partition_id() >= 0 or size(zip_with(array(1), array(1), (a, b) -> a)) = 1"
+"""Always true, by its first half. The second makes Spark generate many short methods instead."""
 _SHORT_BYTES = 3 << 19
 """Shorter batches are joined, since each has a fixed cost."""
 _TASK_CELLS = 2**24
@@ -158,7 +162,8 @@ def _packed(frame: DataFrame, places: Sequence[int], names: Sequence[str]) -> tu
             yield pa.RecordBatch.from_pydict(arrays or {"": pa.nulls(batch.num_rows)})
 
     # Spark needs a column, even to count.
-    return frame.selectExpr(*(columns + frame.columns[len(places) :] or ["true"])), unpack
+    extra = [] if 0 < len(places) <= _MOST_IN_ONE_METHOD else [_SPLIT_CODE]
+    return frame.selectExpr(*columns, *extra, *frame.columns[len(places) :]), unpack
 
 
 def _unpacked(column: pa.Array, width: int) -> list[pa.Array]:
