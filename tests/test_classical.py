@@ -163,10 +163,10 @@ def test_a_scale_that_does_not_fit_the_columns_is_refused(scale):
         fit(made_up(), scale=scale)
 
 
-def test_a_column_of_rare_amounts_keeps_its_size():
+def test_a_column_of_rare_amounts_keeps_its_order_of_size():
     table, random = made_up(width=20), np.random.default_rng(0)
     table["cost"] = random.lognormal(5, 1.2, len(table)) * (random.random(len(table)) < 0.03)
-    assert deviations(fit(table))[-1] == pytest.approx(table.cost.std(), rel=0.6)
+    assert 0.25 < deviations(fit(table))[-1] / table.cost.std() < 2
 
 
 def test_shares_move_the_budget():

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from dppca_spark.core.terms import ClippedRow, Strays
 from dppca_spark.errors import Finding
 from dppca_spark.methods import frame as frames
 from dppca_spark.methods import margins, schedule
-from dppca_spark.methods.directions import principal
+from dppca_spark.methods.directions import about_columns, principal
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.methods.frame import TINY, Frame, Sampled, blend, by_name
 from dppca_spark.methods.moments import Moments
@@ -46,7 +45,7 @@ _STRAY_SIZES = np.sqrt(_STRAYS * np.r_[_STRAYS[1:], _STRAYS[-1]])
 _SURE = 4.5
 _STRAY_SIGMAS = _SURE + np.r_[0, 0, np.tile(np.arange(len(_STRAYS)) / 3, 2)]
 """Noise passes 4.5 of its deviations once in 300,000. A farther bin would do more harm, so it needs more."""
-_BY_CLIPPING, _BY_CAPPING, _BY_GAPS, _BY_UNLIKE_GAPS = 0.06, 0.1, 0.012, 0.06
+_BY_CLIPPING, _BY_CAPPING, _BY_GAPS, _BY_UNLIKE_GAPS = 0.05, 0.1, 0.01, 0.05
 """The error of a correlation for each unit of these causes. They are set so that the errors hold on real tables."""
 _LEADING = 0.5
 """The part of the clipped variance that is given back by the squared eigenvalues. About so for Gaussian rows."""
@@ -111,7 +110,9 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
     moments = moments.without_constants() if refit else moments
     described = described and margins.with_moments(described, moments)
 
-    center, shown, findings = moments.means, scale, _about_columns(moments)
+    text = "There are too few cells in {}. Leave them out with `exclude`."
+    findings = about_columns("mostly_missing", text, moments, moments.present < _FEW_PRESENT)
+    center, shown = moments.means, scale
     if start and start.moments:
         before, places = start.moments.taken(table.columns), by_name(start.columns, table.columns)
         stale = _about_drift(before, moments, burst)
@@ -346,21 +347,4 @@ def _about_drift(before: Moments, now: Moments, burst: np.ndarray) -> tuple[Find
     woken = (before.deviations == 0) & (now.deviations > 0)
     stale = burst | woken | (np.abs(now.means - before.means) > allowed)
     text = "The rows have drifted from `start_from` in {}. Fit once without it, and start from that release."
-    return _about("stale_start", text, now, stale & (before.present > 0) & (now.present > 0))
-
-
-def _about_columns(moments: Moments) -> tuple[Finding, ...]:
-    empty = moments.present < _FEW_PRESENT
-    variances = moments.spreads**2
-    # A tail that the frame showed and the matrix did not was only noise.
-    cut = (moments.clipped > 1.3 * variances) & (variances > 0.7 * moments.rough) & ~empty
-    few = "There are too few cells in {}. Leave them out with `exclude`."
-    far = "A few far cells may hold most of the variance of {}. List any codes in `missing_values`, or take logs."
-    return _about("mostly_missing", few, moments, empty) + _about("rare_variance", far, moments, cut)
-
-
-def _about(code: str, text: str, moments: Moments, marked: np.ndarray) -> tuple[Finding, ...]:
-    """A warning that names the marked columns, if there are any."""
-    names = tuple(compress(moments.columns, marked))
-    listed = ", ".join(f'"{name}"' for name in names[:10]) + " and others" * (len(names) > 10)
-    return (Finding(code, text.format(listed), names),) if names else ()
+    return about_columns("stale_start", text, now, stale & (before.present > 0) & (now.present > 0))

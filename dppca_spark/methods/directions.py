@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -18,9 +19,14 @@ _MOST_REDONE = 128
 """Up to this width each draw is decomposed anew. Beyond it, the directions' tilts are taken to first order."""
 _WIDEST_UNIT = 1e150
 """The square of a larger deviation, or of one below its inverse, would leave the range of floats."""
-_WIDENED, _SMALL_ANGLE = 0.8, 14.0
-"""Set so that large errors hold on real tables as often as small ones."""
+_WIDENING = (4.5, 12.0), (1.0, 1.6)
+"""Between these angles, a factor on the draws' errors grows from 1 to 1.6. Real tables need that much."""
 _TIED_SIGMAS, _TIED_SHARE = 4, 0.015
+"""Eigenvalues are tied if their gap is within so many deviations of its noise, and this share of their size."""
+_FAR_CELLS = (
+    "A few far cells may hold most of the variance of {}, so a direction may be missing. "
+    "List any codes in `missing_values`, take logarithms, or pass `standardize=True`."
+)
 
 
 def decompose(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +69,7 @@ def angle_errors(
         spans.append(np.arange(1, k + 1) - np.diag(squares[:k].cumsum(axis=0).cumsum(axis=1)))
     degrees = np.degrees(np.arcsin(np.sqrt(np.clip(np.quantile([turns, spans], LEVEL, axis=1), 0, 1))))
     # The draws start from gaps that the errors have widened already. That hardly matters while the angles are small.
-    degrees = np.minimum(degrees * (1 + _WIDENED * degrees**2 / (degrees**2 + _SMALL_ANGLE**2)), 90.0)
+    degrees = np.minimum(degrees * np.interp(degrees, *_WIDENING), 90.0)
     return degrees[0], degrees[1]
 
 
@@ -117,7 +123,12 @@ def principal(
         drawn = map(scaled, moments.draws(draws_for(len(values))))
         errors, spans = angle_errors(values, vectors, k, drawn)
         diagnostics |= {"noise": (noise * square).tolist(), "span_errors": spans.tolist()}
-        findings += about_gap(values, noise, k)
+        # A tail that the frame showed and the matrix did not was only noise. Where the frame saw nothing, the
+        # cells may be of any size.
+        seen = moments.spreads**2
+        cut = (moments.clipped > 1.2 * seen) & (seen > 0.7 * moments.rough) & ~own
+        cut &= (moments.rough == 0) | (np.diag(matrix) > values[k - 1] / 10)
+        findings += [*about_gap(values, noise, k), *about_columns("rare_variance", _FAR_CELLS, moments, cut)]
     if not 1 / _WIDEST_UNIT <= size <= _WIDEST_UNIT:
         text = "The variances lie beyond the range of floats, so they are right only up to a common factor."
         findings.append(Finding("beyond_floats", text + " Pass `standardize=True`, or a public `scale`."))
@@ -149,3 +160,10 @@ def about_gap(values: np.ndarray, noise: np.ndarray, k: int) -> list[Finding]:
         return []
     text = f"pc{k} is about as strong as pc{k + 1}, so they may be mixed. `release.with_k` gives another k for free."
     return [Finding("small_gap", text)]
+
+
+def about_columns(code: str, text: str, moments: Moments, marked: np.ndarray) -> tuple[Finding, ...]:
+    """A warning that names the marked columns, if there are any."""
+    names = tuple(compress(moments.columns, marked))
+    listed = ", ".join(f'"{name}"' for name in names[:10]) + " and others" * (len(names) > 10)
+    return (Finding(code, text.format(listed), names),) if names else ()

@@ -22,7 +22,7 @@ _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
-_FAR_ROW, _TILT, _LOSS = 0.43, 4.0, 4.0
+_FAR_ROW, _TILT, _LOSS = 0.54, 4.5, 5.0
 """The sizes of what clipping does in a draw. They are set so that the errors hold on real tables."""
 _LEAST_PRESENT = 1e-9
 
@@ -111,7 +111,10 @@ class Moments:
         mean_noise = self.mean_noise + self.uneven * spreads
         # What was clipped unseen is drawn as one far row. Clipping also takes more from some columns than from others.
         tails = self.clipped / np.maximum(spreads**2, self.clipped / 100 + TINY)
-        far, losses = _FAR_ROW * tails**0.75 * spreads, _LOSS * self.uneven + np.sqrt(tails.clip(0, 1)) / 5
+        far, losses = (
+            _FAR_ROW * np.minimum(tails, np.sqrt(tails)) * spreads,
+            _LOSS * self.uneven + np.sqrt(tails.clip(0, 1)) / 5,
+        )
         # In a wide table the errors of single entries average out, and those along the leading directions remain.
         tilt = _TILT * np.median(self.uneven) * np.trace(matrix) / max(np.vdot(matrix, matrix), TINY)
         for _ in range(number):
