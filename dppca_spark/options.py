@@ -66,10 +66,6 @@ def _label(value: Any) -> str:
     return "<NA>" if missing else str(value)
 
 
-def _key(value: Any) -> Any:
-    return str(value) if isinstance(value, Real | datetime.date) and not isinstance(value, bool) else value
-
-
 def _listed(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         raise ValueError("should be a list, as a set has no order")
@@ -118,9 +114,11 @@ def _encoding(name: str) -> str:
     return name
 
 
-def _setting(value: Any) -> str:
-    """A job file may give `header = true` or `fetchsize = 1000`, and Spark takes text."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _as_text(value: Any) -> Any:
+    """A partition may be a number or a date, and a job file may give `header = true`. Spark takes text."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, Real | datetime.date) else value
 
 
 # The types of the options. Each gives a value its one normal form, whether it came from Python, a flag, a job file
@@ -136,7 +134,7 @@ Share = Annotated[Number, Field(lt=1)]
 Positive = Annotated[Number, Field(gt=0)]
 Weight = Annotated[Number, Field(ge=1e-6, le=1e6)]
 Text = Annotated[str, NOT_EMPTY]
-Key = Annotated[Text, BeforeValidator(_key)]
+Key = Annotated[Text, BeforeValidator(_as_text)]
 Path = Annotated[Any, AfterValidator(_path)]
 Earlier = Annotated[Any, AfterValidator(lambda given: given if hasattr(given, "with_k") else _path(given))]
 Name = Annotated[str, BeforeValidator(column_name)]
@@ -149,7 +147,7 @@ Codes = Annotated[dict[Name, Numbers] | Numbers, BeforeValidator(by_name)]
 Scale = Annotated[dict[Name, Positive] | tuple[Positive, ...], LISTED, BeforeValidator(by_name)]
 Shares = dict[Literal["scale", "directions", "center", "scree", "histogram"], Weight]
 Format = Annotated[Text, AfterValidator(lambda name: name if "." in name else name.lower())]
-Settings = dict[Name, Annotated[str | bool | int | float, AfterValidator(_setting)]]
+Settings = dict[Name, Annotated[str, BeforeValidator(_as_text)]]
 Delimiter = Annotated[str, AfterValidator(_delimiter)]
 Encoding = Annotated[str, AfterValidator(_encoding)]
 COMMAS = BeforeValidator(lambda names: names.split(",") if isinstance(names, str) else _listed(names))
@@ -230,7 +228,7 @@ class Reading(BaseModel, frozen=True, hide_input_in_errors=True, defer_build=Tru
 class Options(Reading, frozen=True):
     """All that a user can ask of a fit. Make it with `of`, and settle the open defaults with `resolved`."""
 
-    epsilon: Number | None = option("the budget; smaller is more private", PRIVACY, ge=1e-6, le=10**6)
+    epsilon: Number | None = option("the budget; smaller is more private", PRIVACY)
     delta: Number | None = option("its second part (default: the ledger's, or 1e-9)", PRIVACY)
     privacy_unit: Name | None = option("ID column, if a person has several rows", PRIVACY)
     per_unit: Literal["rows", "mean"] | None = option("use all rows (default) or each person's mean", PRIVACY)
@@ -240,7 +238,7 @@ class Options(Reading, frozen=True):
         "classical (default) is ordinary PCA; robust and kendall, which is g-DPPCA, resist outliers", ANALYSIS
     )
     histogram: Flag = option("also release a histogram of two scores", ANALYSIS, False)
-    columns: Names | None = option("columns to use (default: all numeric)", COLUMNS)
+    columns: Names | None = option("columns to use (default: all numeric)", COLUMNS, min_length=1)
     exclude: Names = option("columns to leave out", COLUMNS, ())
     categories: Categories | None = option("columns of labels, listed or found privately", COLUMNS)
     missing_values: Codes | None = option("numbers that stand for a missing cell", COLUMNS)
@@ -264,7 +262,7 @@ class Options(Reading, frozen=True):
     scree: Flag = option("also release the variances along the directions", OTHER, False)
     bins: Whole | None = option("the histogram's cells along each axis", ge=2)
     group_by: Name | None = option("column of labels that split the histogram")
-    groups: Labels | None = option("the public list of those labels")
+    groups: Labels | None = option("the public list of those labels", max_length=MAX_GROUPS)
     shares: Shares | None = option("weights that split the budget among the steps")
     align_to: Earlier | None = option("earlier release whose signs the directions follow")
     title: Text | None = option("what the data is, for the release and the report")
@@ -369,7 +367,6 @@ def _general_rules(o: Options) -> Rules:
         "A private fit needs `epsilon`, such as `epsilon=1`.": o.private and o.epsilon is None,
         "`release_id` and `partition` need a `ledger`.": (o.release_id or o.partition) and not o.ledger,
         'A share for `k` needs `estimator="classical"`.': o.k < 1 and o.estimator in ("robust", "kendall"),
-        "`columns` is empty. Name some, or drop it to use every numeric column.": o.columns == (),
         "An exact `method` needs the labels of `categories`, and `items`, listed.": unlisted,
         "With `standardize=True`, give `scale` by name.": o.standardize and isinstance(o.scale, tuple),
     }
@@ -404,7 +401,6 @@ def _histogram_rules(o: Options) -> Rules:
         "`bins` and `group_by` need `histogram=True`.": (o.bins or o.group_by) and not o.histogram,
         "`group_by` and `groups`, its public labels, go together.": bool(o.group_by) != bool(o.groups),
         "The column of `group_by` cannot be in `columns` too.": o.group_by in (o.columns or ()),
-        f"`groups` can hold {MAX_GROUPS} labels at most.": groups > MAX_GROUPS,
         f"Choose fewer `bins`: the most is {MAX_CELLS:,} cells.": (o.bins or 0) ** 2 * groups > MAX_CELLS,
         "`shares` names a step that is not asked for. Add `scree=True` or `histogram=True`, or drop it.": unasked,
     }

@@ -7,8 +7,6 @@ are known to be row-wise may come first. All else is refused, unless the user de
 Neither scikit-learn nor MLlib tells a step which pipeline it is in, so that is read off the call stack.
 """
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,10 +20,9 @@ from dppca_spark.options import Options
 SEARCH_MODULES = ("sklearn.model_selection._search", "pyspark.ml.tuning")
 ROW_WISE = {
     *("Binarizer", "FeatureHasher", "Normalizer"),  # Both libraries have these.
-    *("AdditiveChi2Sampler", "HashingVectorizer", "PolynomialCountSketch", "PolynomialFeatures"),
-    *("SkewedChi2Sampler", "Bucketizer", "DCT", "ElementwiseProduct", "HashingTF", "Interaction", "NGram"),
-    *("PolynomialExpansion", "RegexTokenizer", "StopWordsRemover", "Tokenizer", "VectorAssembler"),
-    *("VectorSizeHint", "VectorSlicer", "make_column_selector"),
+    *("AdditiveChi2Sampler", "HashingVectorizer", "PolynomialFeatures", "make_column_selector"),
+    *("Bucketizer", "DCT", "ElementwiseProduct", "HashingTF", "Interaction", "NGram", "PolynomialExpansion"),
+    *("RegexTokenizer", "StopWordsRemover", "Tokenizer", "VectorAssembler", "VectorSizeHint", "VectorSlicer"),
 }
 
 
@@ -34,27 +31,23 @@ def _has_public_labels(encoder: Any) -> bool:
     return not isinstance(encoder.categories, str) and not counts_labels
 
 
-def _is_elementwise(function: Any) -> bool:
+def _is_elementwise(step: Any) -> bool:
     """Any other function could be `X - X.mean()`."""
-    return function is None or (isinstance(function, np.ufunc) and function.signature is None)
+    return step.func is None or (isinstance(step.func, np.ufunc) and step.func.signature is None)
+
+
+def _fills_a_constant(imputer: Any) -> bool:
+    """Without keep_empty_features it drops a column that no row fills, so one row can decide that."""
+    return imputer.strategy == "constant" and imputer.keep_empty_features and not imputer.add_indicator
 
 
 # scikit-learn's steps that are row-wise with some settings.
 ROW_WISE_IF: dict[str, Callable[[Any], bool]] = {
     "CountVectorizer": lambda step: step.vocabulary is not None,
-    "FunctionTransformer": lambda step: _is_elementwise(step.func),
-    "GaussianRandomProjection": lambda step: step.n_components != "auto",
-    "SparseRandomProjection": lambda step: step.n_components != "auto",
-    "MissingIndicator": lambda step: step.features == "all",
+    "FunctionTransformer": _is_elementwise,
     "OneHotEncoder": _has_public_labels,
     "OrdinalEncoder": _has_public_labels,
-    "RBFSampler": lambda step: step.gamma != "scale",
-    # Without keep_empty_features it drops a column that no row fills, so one row can decide that.
-    "SimpleImputer": lambda step: (
-        (step.strategy, step.keep_empty_features, step.add_indicator) == ("constant", True, False)
-    ),
-    "SplineTransformer": lambda step: not isinstance(step.knots, str),
-    "StandardScaler": lambda step: not (step.with_mean or step.with_std),
+    "SimpleImputer": _fills_a_constant,
 }
 
 
@@ -151,8 +144,6 @@ def _leaves(steps: list[Any]) -> Iterator[Any]:
     for step in steps:
         if _is(step, "Pipeline", "PipelineModel") and hasattr(step, "stages"):
             yield from _leaves(step.getStages() if hasattr(step, "getStages") else step.stages)
-        elif _is(step, "FrozenEstimator"):
-            yield from _leaves([step.estimator])
         elif _is(step, "Pipeline", "FeatureUnion", "ColumnTransformer"):
             named = vars(step).get("steps") or vars(step).get("transformer_list") or step.transformers_
             yield from _leaves([part for _, part, *_ in named])

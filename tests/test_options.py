@@ -102,6 +102,10 @@ def test_all_bad_options_are_in_one_message():
         {"delimiter": "ab"},
         {"encoding": "base64"},
         {"start_from": 3},
+        {"ledger": "book.json", "release_id": ""},
+        {"ledger": "book.json", "partition": [1]},
+        {"sign": "winsor", "radius": 0},
+        {"histogram": True, "group_by": "a", "groups": range(101)},
     ],
     ids=lambda options: "-".join(options),
 )

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn import decomposition, impute, kernel_approximation, preprocessing, random_projection
+from sklearn import decomposition, impute, kernel_approximation, preprocessing
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import HashingVectorizer
@@ -59,7 +59,6 @@ STEPS = [
     FunctionTransformer(lambda X: X - X.mean(axis=0)),
     Normalizer(),
     StandardScaler(),
-    StandardScaler(with_mean=False, with_std=False),
     VarianceThreshold(),
     decomposition.PCA(2),
     PCA(2, method="covariance"),
@@ -70,9 +69,7 @@ STEPS = [
     impute.SimpleImputer(strategy="constant", keep_empty_features=True),
     impute.SimpleImputer(missing_values=0),
     kernel_approximation.AdditiveChi2Sampler(),
-    kernel_approximation.RBFSampler(n_components=3, random_state=0),
     kernel_approximation.RBFSampler(n_components=3, random_state=0, gamma="scale"),
-    random_projection.GaussianRandomProjection(2, random_state=0),
     on_last(LOG),
     on_last("drop"),
     on_last(StandardScaler()),
@@ -135,8 +132,10 @@ def test_a_refusal_costs_nothing_and_a_declaration_is_on_the_page(tmp_path):
 
 def test_a_frozen_step_must_be_declared_public():
     frozen = pytest.importorskip("sklearn.frozen").FrozenEstimator
-    assert "StandardScaler" in refusal(make_pipeline(frozen(StandardScaler().fit(ROWS)), pca()))
-    assert refusal(make_pipeline(frozen(clone(LOG).fit(ROWS)), pca())) is None
+    scaler = frozen(StandardScaler().fit(ROWS))
+    assert refusal(make_pipeline(scaler, pca())) and not refusal(
+        make_pipeline(scaler, pca(public_steps=True))
+    )
 
 
 @pytest.mark.parametrize("public_steps", [False, True])

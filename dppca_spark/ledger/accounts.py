@@ -135,25 +135,20 @@ class Ledger:
         """The summary as text, as `dppca-spark ledger show` prints it."""
         found = self.summary()
         unit, column = found["privacy_unit"], found["partition_by"]
-        room = f"one release of epsilon {shown(found['remaining_epsilon'], ROUND_FLOOR)}"
+        fresh, every = found["remaining_epsilon_new_partition"], found["epsilon_every_partition"]
         protected = f"each {quoted(unit) if unit else 'row'}" if unit or found["releases"] else "not yet set"
-        if found["unit_spans_partitions"]:
-            protected += ", across all partitions"
-        elif column:
-            fresh = shown(found["remaining_epsilon_new_partition"], ROUND_FLOOR)
-            room += f" on the whole table, or of {fresh} on each new partition"
-            if unit:
-                every = shown(found["epsilon_every_partition"])
-                protected += f" whose rows lie in one partition. One who is in all has spent epsilon {every}"
+        if unit and column and not found["unit_spans_partitions"]:
+            protected += f" whose rows lie in one partition. One who is in all has spent {shown(every)}"
         lines = {
             "Ledger": self.path,
             "Total": f"epsilon {found['total_epsilon']:.10g} (delta {found['delta']:g})",
             "Spent": f"epsilon {shown(found['spent_epsilon'])}",
-            "Room": room,
+            "Room": f"one release of epsilon {shown(found['remaining_epsilon'], ROUND_FLOOR)}",
+            "New partition": column and f"room for epsilon {shown(fresh, ROUND_FLOOR)}",
             "Held": ", ".join(f"for {quoted(name)}, which was not ready" for name in found["not_ready"]),
             "Partitions": column and f"by {quoted(column)}, {found['partitions']} charged",
             "Neighbours": found["neighbors"],
-            "Privacy unit": protected,
+            "Privacy unit": protected + (", across all partitions" if found["unit_spans_partitions"] else ""),
             "Releases": str(sum("not_ready" not in entry for entry in found["releases"])),
         }
         head = [f"{label:14}{text}" for label, text in lines.items() if text]
@@ -265,10 +260,8 @@ class Ledger:
         """Refuse a ledger that was deleted or set back. List `kept` first: a charge is older than its release."""
         known = {name for entry in entries for name in (entry.file, entry.paid_file)}
         if lost := [name for name in kept - known if re.fullmatch(r"[0-9a-f]{32}\.(json|paid)", name)]:
-            raise LedgerError(
-                f'"{self._name}.releases" holds paid releases that the ledger does not know, such as {min(lost)}. '
-                "Restore the ledger's latest copy: a new or older one would forget what they spent."
-            )
+            fault = f'"{self._name}.releases" holds {min(lost)}, which the ledger does not know.'
+            raise LedgerError(f"{fault} Restore its latest copy: another would forget what was spent.")
 
     def _read(self) -> tuple[Book, bytes, Any]:
         if (found := self._ask(self._store.get, BOOK)) is None:
@@ -323,7 +316,7 @@ def _line_of(entry: Json) -> str:
     name = "no ID" if entry["release_id"] is None else quoted(entry["release_id"])
     name += "" if entry["partition"] is None else f"  partition {quoted(entry['partition'])}"
     if "not_ready" in entry:
-        return f"  {entry['time']}  {name}  not ready: paid for its count alone"
+        return f"  {entry['time']}  {name}  not ready: paid only for what it measured"
     result = entry["file"] if entry["stored"] else "no stored result"
     return f"  {entry['time']}  epsilon {entry['epsilon']:g} (delta {entry['delta']:g})  {name}  {result}"
 

@@ -179,7 +179,11 @@ class Load(NamedTuple):
     threshold_delta: float
 
 
-def loads(entries: Iterable[Request], all_add_up: bool, partition: str | None = None) -> set[Load]:
+Loads = dict[tuple[str, ...], Load]
+"""A load for each kind of unit, by the path of the narrowest key that holds it."""
+
+
+def loads(entries: Iterable[Request], all_add_up: bool, partition: str | None = None) -> Loads:
     """What these releases cost each kind of unit that `partition` can hold. None is the whole table.
 
     A row is in the releases on its own key and on the keys that contain it: its day, its month, the whole table.
@@ -187,10 +191,10 @@ def loads(entries: Iterable[Request], all_add_up: bool, partition: str | None = 
     by_key = defaultdict(list)
     for entry in entries:
         by_key[_path(None if all_add_up else entry.partition)].append(entry)
-    asked, found = _path(partition), set()
+    asked, found = _path(partition), {}
     for path in {asked, *(path for path in by_key if path[: len(asked)] == asked)}:
         met = [entry for depth in range(len(path) + 1) for entry in by_key.get(path[:depth], ())]
-        found.add(Load(*(math.fsum(getattr(entry, name) for entry in met) for name in Load._fields)))
+        found[path] = Load(*(math.fsum(getattr(entry, name) for entry in met) for name in Load._fields))
     return found
 
 
@@ -208,23 +212,23 @@ def left(book: Book, load: Load) -> float:
     return Budget(book.total_epsilon, book.delta - load.threshold_delta).mu ** 2 - load.mu_squared
 
 
-def fits(book: Book, found: Iterable[Load]) -> bool:
-    return all(left(book, load) >= -TOLERANCE * load.mu_squared for load in found)
+def fits(book: Book, found: Loads) -> bool:
+    return all(left(book, load) >= -TOLERANCE * load.mu_squared for load in set(found.values()))
 
 
-def epsilon(book: Book, found: set[Load]) -> float:
+def epsilon(book: Book, found: Loads) -> float:
     """What the highest of these loads is, at the ledger's delta."""
     # Undo the rounding of Budget.mu, so that a ledger with the total reported here holds these releases.
-    pairs = ((math.sqrt(cost) / (1 - SAFETY), book.delta - labels) for cost, labels in found)
+    pairs = ((math.sqrt(cost) / (1 - SAFETY), book.delta - labels) for cost, labels in set(found.values()))
     spent = max(epsilon_of(mu, delta) if delta > 0 else math.inf for mu, delta in pairs)
     return min(spent, book.total_epsilon) if fits(book, found) else spent
 
 
-def room(book: Book, found: set[Load], delta: float) -> float:
+def room(book: Book, found: Loads, delta: float) -> float:
     """The epsilon, at `delta`, of the largest release that fits beside each of these loads."""
-    if found == {(0, 0)} and delta == book.delta:
+    if set(found.values()) == {(0, 0)} and delta == book.delta:
         return book.total_epsilon
-    largest = epsilon_of(math.sqrt(max(min(left(book, load) for load in found), 0)), delta)
+    largest = epsilon_of(math.sqrt(max(min(left(book, load) for load in set(found.values())), 0)), delta)
     return largest if largest >= SMALLEST_EPSILON else 0.0
 
 
@@ -236,11 +240,8 @@ def same_id(book: Book, request: Request) -> list[Entry]:
         old, new = _asked(entry), _asked(request)
         keys = ["partition"] if entry.not_ready else sorted(old | new)
         changed = [key for key in keys if old.get(key) != new.get(key) and (key != "input" or entry.input)]
-        if earlier_terms := ", ".join(f"`{key}={quoted(old.get(key))}`" for key in changed):
-            raise LedgerError(
-                f"Release {quoted(name)} was already charged, with {earlier_terms}. Pass that to repeat it, or "
-                "use a new `release_id` for a new release. Nothing was spent."
-            )
+        if terms := ", ".join(f"`{key}={quoted(old.get(key))}`" for key in changed):
+            raise LedgerError(f"Release {quoted(name)} had {terms}. Repeat that, or use a new `release_id`.")
     return earlier
 
 
@@ -294,11 +295,14 @@ def summary(book: Book, kept: set[str]) -> Json:
     """The figures of `Ledger.summary`. `kept` names the files that the ledger has for its charges."""
     entries, together = book.releases, book.all_add_up
     held = [stop for stop in remainders(book) if stop.release_id]
-    parts = defaultdict(list)
-    for entry in entries:
-        parts[entry.partition].append(entry)
-    whole = parts.pop(None, [])
-    costs: list[Json] = [{"value": key, "epsilon": epsilon(book, loads(parts[key], True))} for key in parts]
+    whole = [entry for entry in entries if entry.partition is None]
+    parts = [entry for entry in entries if entry.partition is not None]
+    paths, costs = {entry.partition: _path(entry.partition) for entry in parts}, loads(parts, False)
+    key = max(paths, key=lambda key: costs[paths[key]], default=None)
+    dearest = {"value": key, "epsilon": epsilon(book, loads(parts, False, key))}
+    # If one partition's rows go, a release on a wider key sees a person leave and another come: twice the mu.
+    outer = {(), *(path[:depth] for path in paths.values() for depth in range(len(path)))}
+    wider = [entry for entry in entries if _path(entry.partition) in outer]
     anywhere = loads((entry for entry in entries + held if together or entry.partition is None), True)
     people = book.privacy_unit and book.partition_by
     unit = [book.privacy_unit, book.partition_by if people and not together else None]
@@ -309,12 +313,11 @@ def summary(book: Book, kept: set[str]) -> Json:
         "unit_spans_partitions": bool(people and together),
         "unit_columns": [name for name in unit if name],
         "whole_table_epsilon": epsilon(book, loads(whole, True)),
-        "partitions": len(parts),
-        "most_expensive_partition": max(costs, key=lambda cost: cost["epsilon"], default=None),
+        "partitions": len(paths),
+        "most_expensive_partition": dearest if parts else None,
         "remaining_epsilon_new_partition": room(book, anywhere, book.delta) if book.partition_by else None,
         "epsilon_every_partition": epsilon(book, loads(entries, True)) if people else None,
-        # To a release on the whole table, losing one partition's rows removes a person and adds another: twice the mu.
-        "epsilon_part_of_an_id": epsilon(book, loads(entries + whole * 3, False)) if people else None,
+        "epsilon_part_of_an_id": epsilon(book, loads(entries + wider * 3, False)) if people else None,
         "not_ready": [stop.release_id for stop in held],
         "releases": [entry | {"stored": entry["file"] in kept} for entry in listed],
     }

@@ -127,6 +127,15 @@ def test_the_summary_tells_what_each_kind_of_person_has_spent(path):
     assert found["most_expensive_partition"] == {"value": "b", "epsilon": pytest.approx(total_for(2))}
 
 
+def test_the_summary_counts_a_month_against_a_day_in_it(path):
+    ledger = Ledger.init(path, 9, 1e-6, "id", partition_by="day", unit_spans_partitions=False)
+    for key in ("2026-02", "2026-02-02", "2026-03"):
+        ledger.charge(asking(partition=key, privacy_unit="id"))
+    found = ledger.summary()
+    assert found["most_expensive_partition"]["epsilon"] == pytest.approx(total_for(2))
+    assert found["epsilon_part_of_an_id"] == pytest.approx(total_for(4 + 1))
+
+
 @pytest.mark.parametrize(
     "change",
     [{"privacy_unit": "other"}, {"privacy_unit": None}, {"neighbors": "replace"}, {"partition": "a"}],
