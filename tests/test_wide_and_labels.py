@@ -53,7 +53,7 @@ def test_the_angle_error_allows_for_the_columns_that_were_left_out(bought, most)
 @pytest.mark.parametrize("items", [None, range(5000)])
 def test_long_form_needs_no_list_of_items(bought, best, items):
     release = dp.fit(wide_tables.long_form(bought), k=3, max_columns=200, items=items, **LONG_FORM, **BUDGET)
-    assert kept(bought, release) > 0.93 * best
+    assert kept(bought, release) > 0.93 * best and "weak_columns" not in release.codes
 
 
 def test_a_start_keeps_its_columns_so_that_the_parts_merge(bought, best):
@@ -80,6 +80,16 @@ def test_rows_that_no_longer_fit_their_start_warn(bought, change):
 )
 def test_a_choice_that_cannot_be_trusted_warns(table):
     assert "weak_columns" in dp.fit(table(), max_columns=40, **BUDGET).codes
+
+
+@pytest.mark.parametrize(
+    ("people", "exponent"), [(2500, 1), (20_000, 0)], ids=["few people", "equally popular"]
+)
+def test_found_items_that_cannot_be_trusted_warn(people, exponent):
+    records = wide_tables.long_form(wide_tables.purchases(people, 1000, exponent, size=300))
+    assert (
+        "weak_columns" in dp.fit(records, max_columns=40, **LONG_FORM, epsilon=0.5 if exponent else 2).codes
+    )
 
 
 def test_variance_in_a_few_long_rows_warns(bought):

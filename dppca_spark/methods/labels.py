@@ -17,7 +17,10 @@ USUAL_ITEMS = 25
 """The items that a person is taken to have."""
 SURE_SIGMAS = 9
 """A total of so many deviations of the noise passes the threshold 49 times in 50."""
+FEWEST_CLEAR, _LEAST_HELD = 20, 0.92
+"""With fewer columns that stand out, or less weight in the heavier half, made-up tables lost much of their variance."""
 _LEAST_SHARE, _MOST_SHARE = 0.02, 0.15
+_MAY_MISS = "Many items that were left out may matter as much. Group the items by a public rule."
 
 
 def share(rows: float, mu: float, columns: int, items: bool) -> float:
@@ -42,6 +45,11 @@ def find(table: PrivateTable, options: Options) -> tuple[dict[str, Any], list[Fi
     table.use_labels(used)
     fewest = found.threshold * math.sqrt(1 if items else len(sources))
     findings = [_none_found(source, fewest, items) for source in sources if not used[source]]
+    if items and used[sources[0]]:
+        totals = np.array([*found.weights[sources[0]].values()])
+        # A few items that reach down to the threshold are likely to have many below it.
+        if crowded(totals, most) or (len(totals) < FEWEST_CLEAR and totals.min() < 2 * found.threshold):
+            findings += [Finding("weak_columns", _MAY_MISS)]
     if not table.columns:
         raise NotReady(f"{findings[0].text} The table has no other column, so nothing was released.")
     stated: dict[str, Any] = {"label_threshold": fewest}
@@ -50,6 +58,12 @@ def find(table: PrivateTable, options: Options) -> tuple[dict[str, Any], list[Fi
         each = math.sqrt(len(sources)) / table.n
         stated["other_labels"] = {name: max(1 - total * each, 0.0) for name, total in seen.items()}
     return stated, findings
+
+
+def crowded(weights: np.ndarray, chosen: int) -> bool:
+    """Whether many columns that are left out weigh about as much as those chosen. In cubes, light ones count little."""
+    cubes = np.sort(weights)[::-1] ** 3
+    return len(cubes) > chosen and cubes[: chosen // 2 + 1].sum() < _LEAST_HELD * cubes.sum()
 
 
 def _none_found(source: str, fewest: float, items: bool) -> Finding:

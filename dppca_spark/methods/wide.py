@@ -19,7 +19,7 @@ from dppca_spark.core.table import Noisy, PrivateTable
 from dppca_spark.errors import Finding, OptionError
 from dppca_spark.methods import directions, frame, kendall
 from dppca_spark.methods.estimate import Estimate, Start
-from dppca_spark.methods.labels import USUAL_COLUMNS
+from dppca_spark.methods.labels import FEWEST_CLEAR, USUAL_COLUMNS, crowded
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
 
@@ -219,12 +219,12 @@ def _about_choice(weights: Noisy | None, width: int, share: float, means: float,
     cause = f"They hold about {share:.0%} of its variance. Ask for a smaller `k`." if share < k < 1 else None
     if weights and width < len(weights.values):
         values, sigma = weights
-        clear = np.sort(values[values > (math.sqrt(2 * math.log(len(values))) + 1.4) * sigma])[::-1]
+        clear = values[values > (math.sqrt(2 * math.log(len(values))) + 1.4) * sigma]
         if means > 2 / 3:
             cause = "They were chosen for their means. Subtract a public typical value from each dense one."
-        elif not len(clear) or (len(clear) < min(20, width / 2) and share < 0.9):
+        elif not len(clear) or (len(clear) < min(FEWEST_CLEAR, width / 2) and share < 0.9):
             cause = "Few stand out from the noise. Group rare columns by a public rule, or raise `epsilon`."
-        elif len(clear) > width and (clear[: width // 2 + 1] ** 3).sum() < 0.92 * (clear**3).sum():
+        elif crowded(clear, width):
             cause = "Many others weigh about as much. Group them by a public rule, or raise `max_columns`."
     text = f"The chosen columns may not give the whole table's PCA. {cause}"
     return [Finding("weak_columns", text)] if cause else []
