@@ -27,11 +27,13 @@ _AUTO_SECONDS, _AUTO_EXACT_ROWS, _MOST_ALL_PAIRS = 2.0, 100_000, 10**7
 """Noise hides what all pairs gain over groups, so a private fit takes them only while they are this cheap."""
 _FOR_FILLING = 0.5
 """A center that only fills missing cells may be rough, so its steps get this part of their usual shares."""
+_FINER = 4.0
+"""The weight of a second look at the scales, whose errors would otherwise outweigh the matrix's noise."""
 RARE = 0.01
 """Sizes that fewer of the rows have set no scale."""
 GAPS, _LEAST_PRESENT = 0.015, 0.25
 """The share for counting missing cells. An emptier column is not scaled up further, or its noise would lead."""
-_SCALE_ERROR = 0.04
+_SCALE_ERROR = 0.03
 """The usual relative error of a measured scale. That of a long-tailed column is larger."""
 _UNDERWEIGHT = 0.4
 """In elliptical data a column's weight in the signs is always well above this part of its share of the variance."""
@@ -91,6 +93,7 @@ def steps(options: Options, rows: float, width: int, mu: float, started: bool) -
     fills = _fills(options) and rows >= schedule.least_rows(width, mu)
     weight = 0.0 if started else 1.0 if _asks_for_frame(options) else _FOR_FILLING * fills
     survey = {name: share * weight for name, share in schedule.survey_shares(rows, width, mu).items()}
+    survey |= {name: survey[name] * (1 + _FINER) for name in ("center", "scale") if options.standardize}
     return (survey if weight else {}) | ({"missing cells": GAPS} if fills else {})
 
 
@@ -167,6 +170,10 @@ def place(table: PrivateTable, options: Options, start: Start | None, sample: An
     own, deviations = np.isnan(scale) & standardize, np.zeros(len(scale))
     if own.any() or (centers and np.isnan(center).any()):
         found = frame.survey(sample or frame.Sampled(table), RARE)
+        if (
+            own.any() and options.estimator == "kendall"
+        ):  # The other estimators' matrices correct their scales.
+            found = frame.refined(frame.Sampled(table, _FINER, counted=True), found)
         center, deviations = np.where(np.isnan(center), found.center, center), found.scale * found.varies
         scale = np.where(own & found.varies.any(), deviations, scale)
     return Placed(None if np.isnan(center).any() else center, np.nan_to_num(scale, nan=1.0), own, deviations)
