@@ -14,7 +14,7 @@ from dppca_spark.methods.moments import Moments
 
 LEVEL = 0.9
 """A stated error holds so often."""
-_MOST_DRAWS, _FEWEST_DRAWS, _VALUES_DRAWN = 200, 4, 1_000_000
+_MOST_DRAWS, _FEWEST_DRAWS, _COLUMNS_DRAWN = 200, 6, 10_000
 _MOST_REDONE = 128
 """Up to this width each draw is decomposed anew. Beyond it, the directions' tilts are taken to first order."""
 _WIDEST_UNIT = 1e150
@@ -42,8 +42,8 @@ def how_many(k: int | float, shares: np.ndarray) -> int:
 
 
 def draws_for(width: int) -> int:
-    """How many draws a bootstrap takes. A wide matrix needs few, as each draw averages over many entries."""
-    return int(np.clip(_VALUES_DRAWN // width**2, _FEWEST_DRAWS, _MOST_DRAWS))
+    """How many draws a bootstrap takes. A wide matrix gets few, as they take long, so its errors are rougher."""
+    return int(np.clip(_COLUMNS_DRAWN // width, _FEWEST_DRAWS, _MOST_DRAWS))
 
 
 def angle_errors(

@@ -210,9 +210,8 @@ def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray, rare: float = 
     last = np.maximum((masses * (sizes == limits[:, None])).sum(axis=1), hidden)
     kurtosis = (masses * (sizes / scale[:, None]) ** 4).sum(axis=1) / (people * present)
     unseen = hidden / last * hidden / squares * np.clip(kurtosis / 10 - 0.2, 0, 1.5)
-    unseen[~varies] = (
-        1.5  # Should the matrix show that such a column varies, the size of its cells is unknown.
-    )
+    # Should the matrix show that a column varies after all, the size of its cells is unknown.
+    unseen[~varies] = 0.0 if alike else 1.5
     return Survey(center, scale, present, varies, limits * math.sqrt(2), unseen, sigma / people)
 
 

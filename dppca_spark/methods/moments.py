@@ -22,7 +22,7 @@ _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
-_FAR_ROW, _TILT, _LOSS = 0.54, 4.5, 5.0
+_FAR_ROW, _TILT, _LOSS = 0.54, 5.0, 5.0
 """The sizes of what clipping does in a draw. They are set so that the errors hold on real tables."""
 _LEAST_PRESENT = 1e-9
 
