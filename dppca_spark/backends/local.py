@@ -50,11 +50,14 @@ def count_records(batches: Batches, task: int) -> Output:
 
 
 class LocalBackend:
-    """The records of some pieces. `count` is their number, where that is known without reading them."""
+    """The records of some pieces. `count` is their number, where that is known without reading them.
 
-    def __init__(self, pieces: Sequence[Piece], count: int | None = None) -> None:
+    `check` raises if the table's files have changed. It follows each pass, even one that failed.
+    """
+
+    def __init__(self, pieces: Sequence[Piece], count: int | None = None, check: Any = None) -> None:
         self.cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._pieces, self._count = list(pieces), count
+        self._pieces, self._count, self._check = list(pieces), count, check
 
     def count(self) -> int:
         if self._count is None:
@@ -75,6 +78,8 @@ class LocalBackend:
             return shuffle.task(workers.until_stopped(packets.read(buckets)), key)
 
         with _turn, _thread_pools().limit(limits=1, user_api="blas"), ExitStack() as stack:
+            if self._check:
+                stack.callback(self._check)
             workers = _Workers(self.cores)
             stack.callback(workers.stop)
             tasks = [functools.partial(scanning, number) for number in range(scanners)]
