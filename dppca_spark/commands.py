@@ -20,7 +20,7 @@ from dppca_spark.options import FIT_OPTIONS, READING_OPTIONS, Options, Reading
 from dppca_spark.release import score, synthetic
 from dppca_spark.report.summary import summary
 from dppca_spark.result import Release
-from dppca_spark.tables import writing
+from dppca_spark.tables import outputs
 
 log = logging.getLogger("dppca_spark")
 Given = dict[str, Any]
@@ -76,9 +76,9 @@ def fit(given: Given, say: Callable[[Any], None]) -> None:
 def transform(given: Given, say: Callable[[Any], None]) -> None:
     reading = Reading.of(_only(given, *READING_OPTIONS))
     release, (output, overwrite) = Release.load(given["release"]), _output(given)
-    engine = writing.check_table_output(output, overwrite, given.get("engine"), given["input"])
+    engine = outputs.check_table_output(output, overwrite, given.get("engine"), given["input"])
     scored = score.transform(release, given["input"], given.get("on_invalid"), engine, reading, lazy=True)
-    writing.write_table(scored, output, overwrite)
+    outputs.write_table(scored, output, overwrite)
     say(f"The scores are in {output}. They are not private: they are as sensitive as the rows.")
 
 
@@ -118,9 +118,9 @@ def regress(given: Given, say: Callable[[Any], None]) -> None:
 
 def sample(given: Given, say: Callable[[Any], None]) -> None:
     release, (output, overwrite) = Release.load(given["release"]), _output(given)
-    if writing.check_table_output(output, overwrite, None, None) == "spark":
+    if outputs.check_table_output(output, overwrite, None, None) == "spark":
         raise OptionError("sample runs without Spark. Give the path of one CSV or Parquet file.")
-    writing.write_table(synthetic.batches(release, given["rows"], given.get("seed")), output, overwrite)
+    outputs.write_table(synthetic.batches(release, given["rows"], given.get("seed")), output, overwrite)
     say(f"The synthetic rows are in {output}")
 
 

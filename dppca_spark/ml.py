@@ -20,7 +20,7 @@ from dppca_spark.release import score
 from dppca_spark.release.upgrade import FORMAT_VERSION
 from dppca_spark.result import Release
 from dppca_spark.tables.layout import Layout
-from dppca_spark.tables.mapping import with_columns
+from dppca_spark.tables.outputs import with_columns
 
 # Each option of a stage, by its name in camel case.
 OPTIONS = {re.sub("_(.)", lambda found: found[1].upper(), name): name for name in FIT_OPTIONS}

@@ -27,9 +27,9 @@ from dppca_spark.options import Options
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.release.write_up import check_columns, check_earlier, identity, start_of, write_up
 from dppca_spark.result import Release
+from dppca_spark.tables.keys import key_of
 from dppca_spark.tables.layout import Selection
 from dppca_spark.tables.opening import describe_input, named_version, open_table
-from dppca_spark.tables.partition import key_of
 from dppca_spark.upstream import check_frame
 
 log = logging.getLogger("dppca_spark")

@@ -19,7 +19,7 @@ from dppca_spark.methods.labels import USUAL_COLUMNS
 from dppca_spark.options import FIT_OPTIONS, MAX_WIDTH, ONLY_GDPPCA, Options, Reading, column_name, reworded
 from dppca_spark.release import score
 from dppca_spark.result import Release
-from dppca_spark.tables.mapping import with_columns
+from dppca_spark.tables.outputs import with_columns
 
 BEFORE_1_6 = not hasattr(validation, "validate_data")  # That version renamed the checks of the input.
 # scikit-learn's interface settles the first four. Long form would not give a row for each row of X.

@@ -254,17 +254,19 @@ def test_ids_are_not_widened_to_floats(tmp_path):
 
 
 @pytest.mark.parametrize("link", [os.link, os.symlink])
-def test_a_file_with_several_names_is_read_once(tmp_path, link):
+def test_a_file_with_several_names_is_never_read_twice(tmp_path, link):
     link(saved(FRAME, tmp_path / "day=1" / "t.parquet"), tmp_path / "day=1" / "latest.parquet")
-    os.symlink(tmp_path / "day=1", tmp_path / "day=latest")
-    assert exact(tmp_path).n == exact(f"{tmp_path}/**/*.parquet").n == 60
+    for source in (tmp_path, f"{tmp_path}/**/*.parquet"):
+        with pytest.raises(dp.InputError, match="second name"):
+            exact(source)
+    assert exact(f"{tmp_path}/**/latest.parquet").n == 60
 
 
 def test_a_file_that_links_put_in_two_partitions_is_refused_without_their_values(tmp_path):
     (tmp_path / "ward=psych").mkdir()
-    os.link(saved(FRAME, tmp_path / "ward=onco" / "t.parquet"), tmp_path / "ward=psych" / "t.parquet")
-    with pytest.raises(dp.InputError, match="two partitions") as caught:
-        exact(tmp_path)
+    os.symlink(saved(FRAME, tmp_path / "ward=onco" / "t.parquet"), tmp_path / "ward=psych" / "t.parquet")
+    with pytest.raises(dp.InputError, match="partition") as caught:
+        exact(f"{tmp_path}/ward=ps*")
     assert "onco" not in str(caught.value) and "psych" not in str(caught.value)
 
 
@@ -360,15 +362,13 @@ def test_a_failed_run_leaves_the_old_output_and_no_draft(tmp_path, name):
     assert (tmp_path / name).read_text() == "old" and len(os.listdir(tmp_path)) == 3
 
 
-def test_an_output_replaces_a_folder_of_parts_but_never_its_input_or_other_files(tmp_path):
+def test_an_output_never_replaces_its_input_or_other_files(tmp_path):
     source = saved(FRAME, tmp_path / "in" / "part-0.parquet")
-    saved(FRAME, tmp_path / "parts" / "part-0.parquet")
     saved(FRAME, tmp_path / "other" / "mine.parquet")
     for output in (source, source.parent, tmp_path / "other"):
         assert transform(tmp_path, f"{tmp_path}/i*/*.parquet", output, "--overwrite") == 2
-    assert transform(tmp_path, source, tmp_path / "parts") == 2
-    assert transform(tmp_path, source, tmp_path / "parts", "--overwrite") == 0
-    assert pq.read_table(tmp_path / "parts").column_names == [*FRAME, "pc1"]
+    assert transform(tmp_path, f"{tmp_path}/i*/*.parquet", tmp_path / "in" / "scores.csv") == 0
+    assert pd.read_csv(tmp_path / "in" / "scores.csv").columns.tolist() == [*FRAME, "pc1"]
 
 
 @pytest.mark.parametrize("value", [None, "amount"])

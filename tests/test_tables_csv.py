@@ -158,6 +158,34 @@ def test_options_settle_what_a_file_leaves_open(read, content, options):
     assert read(content, **options) == NUMBERS
 
 
+def test_excels_plain_csv_is_fitted_if_its_accents_are_in_unused_columns(tmp_path):
+    path = tmp_path / "t.csv"
+    path.write_bytes("Müller AG\n\nname,a,b\nZoë,1.5,2\nRené,3,4\nÅ,5,6\n".encode("cp1252"))
+    for options in ({}, {"columns": ["a", "b"]}):
+        release = dp.fit(path, k=1, method="covariance", engine="local", **options)
+        assert release.center == pytest.approx(pd.DataFrame(NUMBERS).mean().to_numpy())
+    with pytest.raises(dp.InputError, match='"name".*encoding'):
+        release.transform(path, engine="local")
+    assert release.transform(path, engine="local", encoding="cp1252")["name"][0].as_py() == "Zoë"
+
+
+@pytest.mark.parametrize(
+    ("cell", "options"),
+    [
+        ("€5", {}),
+        ("1\xa0234", {}),
+        ("–5", {"columns": ["a", "c"], "decimal": "point"}),
+        ("Zoë", {"privacy_unit": "c"}),
+        ("Zoë", {"categories": {"c": ["Zoë"]}}),
+    ],
+)
+def test_bytes_that_are_not_utf8_are_refused_in_a_column_that_would_be_used(tmp_path, cell, options):
+    path = tmp_path / "t.csv"
+    path.write_bytes(f"a,b,c\n1,2,{cell}\n3,4,{cell}0\n5,6,{cell}1\n".encode("cp1252"))
+    with pytest.raises(dp.InputError, match='"c".*encoding'):
+        dp.fit(path, k=1, method="covariance", on_invalid="fill", engine="local", **options)
+
+
 def test_commas_in_names_do_not_mislead(read):
     assert read("w, kg;h, m\n1,5;2,5\n3,5;4,5\n") == {"w, kg": [1.5, 3.5], "h, m": [2.5, 4.5]}
 

@@ -22,7 +22,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from dppca_spark.core.promise import SAFETY, Budget, epsilon_of
 from dppca_spark.errors import InputError, LedgerError, OptionError, printable
-from dppca_spark.tables.partition import key_of, span
+from dppca_spark.tables.keys import key_of, span
 
 TOLERANCE = SAFETY / 5  # Lets an exact fit survive rounding. Budget.mu leaves ten times as much unused.
 SMALLEST_EPSILON = 1e-6  # No Budget is smaller, so less room than this is none.

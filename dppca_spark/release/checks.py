@@ -14,7 +14,7 @@ from dppca_spark.errors import Finding
 from dppca_spark.release import cost
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.release.records import TOPICS, EarlierRecord
-from dppca_spark.tables.partition import key_of
+from dppca_spark.tables.keys import key_of
 
 R = TypeVar("R", bound=ReleaseData)
 

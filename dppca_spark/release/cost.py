@@ -16,7 +16,7 @@ import numpy as np
 
 from dppca_spark.core.promise import composed, epsilon_of, in_every_partition, part_of_a_unit
 from dppca_spark.release.records import EarlierRecord
-from dppca_spark.tables.partition import key_of, overlap
+from dppca_spark.tables.keys import key_of, overlap
 
 _ROUNDING = 1e-6  # More than rounding can add to an epsilon that is worked out again from mu.
 _LARGEST_MU = 1e9  # No chain of budgets comes near it, and the search for epsilon holds well beyond.

@@ -16,7 +16,7 @@ from dppca_spark.errors import OptionError, warn
 from dppca_spark.options import Reading
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.tables.layout import Layout
-from dppca_spark.tables.mapping import with_columns
+from dppca_spark.tables.outputs import with_columns
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -19,8 +18,6 @@ from dppca_spark.errors import DPPCAError, InputError
 Batches = Iterator[pa.RecordBatch]
 Piece = Callable[[Sequence[str]], Batches]
 """Reads the named columns of a part of a table. It travels to executors."""
-Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
-"""The row, the column and the value of some cells. NaN marks an invalid one."""
 
 BATCH_CELLS = 1 << 21
 """16 MB of numbers, however wide the table is."""
@@ -29,7 +26,7 @@ VECTOR_FIELDS = ["type", "size", "indices", "values"]
 MISSING_LABEL = "<NA>"
 """The label that stands for a missing cell, where the user lists one."""
 NUMERIC = ("integer", "float", "boolean")
-_TILE_CELLS, _TILE_COLUMNS = 1 << 16, 32
+_TILE_CELLS = 1 << 16
 """Columns are turned into rows in tiles that stay in the processor's cache."""
 
 
@@ -88,10 +85,12 @@ def stored_type(kind: pa.DataType) -> pa.DataType:
     return pa.string() if str(kind) in ("large_string", "string_view") else kind
 
 
-def without_views(column: pa.Array) -> pa.Array:
-    """polars gives text and bytes as views, for which Arrow has few functions."""
-    plain = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(column.type))
-    return column if plain is None else column.cast(plain)
+def plain(column: pa.Array) -> pa.Array:
+    """The same values in a type that Arrow has functions for. polars, for one, gives text and bytes as views."""
+    if types.is_decimal(column.type) and column.type.bit_width < 128:
+        return column.cast(pa.decimal128(column.type.precision, column.type.scale))
+    kind = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}.get(str(column.type))
+    return column if kind is None else column.cast(kind)
 
 
 def type_name(kind: pa.DataType) -> str:
@@ -114,10 +113,7 @@ def is_feature(kind: pa.DataType) -> bool:
 
 def pandas_indexes(schema: pa.Schema) -> list[str]:
     """The columns in which pandas or Dask saved the row index."""
-    with suppress(ValueError, KeyError, TypeError):
-        saved = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
-        return [name for name in saved if isinstance(name, str)]
-    return []
+    return [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
 
 
 def numbers(column: pa.Array) -> np.ndarray:
@@ -128,73 +124,25 @@ def numbers(column: pa.Array) -> np.ndarray:
     return column.to_numpy(zero_copy_only=False)
 
 
-def lengths(column: pa.Array) -> np.ndarray:
-    """The length of each array or ML vector, and -1 for a null."""
-    if not types.is_struct(column.type):
-        return _integers(pc.list_value_length(column))
-    kind, size, _, values = column.flatten()
-    return np.where(_integers(kind) == 0, _integers(size), lengths(values))
-
-
-def dense(column: pa.Array, width: int) -> np.ndarray:
-    """Rows by `width`. An array that is null or of another length is a row of NaN."""
-    if not column.type.num_fields:
-        return numbers(column)[:, None]
-    right = lengths(column) == width
-    if right.all() and not types.is_struct(column.type):
-        return numbers(column.flatten()).reshape(-1, width)
-    if right.all() and (_integers(column.flatten()[0]) == 1).all():
-        return dense(column.flatten()[3], width)
-    owners, places, values = entries(column, width)
-    # A repeated index is summed, as in sparse rows.
-    rows = np.bincount(owners * width + places, values, len(column) * width)
-    return np.where(right[:, None], rows.reshape(-1, width), np.nan)
-
-
-def entries(column: pa.Array, width: int) -> Entries:
-    """The cells that are not 0. An array of another length, or with an index outside it, has a NaN."""
-    if not column.type.num_fields:
-        values = numbers(column)
-        owners = np.flatnonzero(values)
-        return owners, np.zeros_like(owners), values[owners]
-    right, arrays, parts = lengths(column) == width, column, []
-    listed = np.zeros(len(column), bool)
-    if types.is_struct(column.type):
-        kind, _, indices, arrays = column.flatten()
-        listed, counts = _integers(kind) == 0, lengths(arrays)
-        right &= ~listed | ((lengths(indices) == counts) & (counts >= 0))
-        listed &= right
-        places, values = _integers(_flat(indices, listed)), numbers(_flat(arrays, listed))
-        inside = (places >= 0) & (places < width)
-        owners = np.repeat(np.flatnonzero(listed), counts[listed])
-        parts.append((owners, places * inside, np.where(inside, values, np.nan)))
-    values, wrong = numbers(_flat(arrays, right & ~listed)), np.flatnonzero(~right)
-    cells = np.flatnonzero(values)
-    parts.append((np.flatnonzero(right & ~listed)[cells // width], cells % width, values[cells]))
-    parts.append((wrong, np.zeros_like(wrong), np.full(len(wrong), np.nan)))
-    owners, places, values = map(np.concatenate, zip(*parts, strict=True))
-    return owners, places, values
-
-
 def side_by_side(parts: Sequence[np.ndarray], count: int) -> np.ndarray:
     """Blocks of columns as one float64 matrix in C order. One that is so already is not copied."""
     if len(parts) == 1:
         return np.ascontiguousarray(parts[0], np.float64)
     rows = np.empty((count, sum(part.shape[1] for part in parts)))
-    if any(part.shape[1] != 1 for part in parts):
-        return np.concatenate(parts, axis=1, out=rows)
-    for first in range(0, len(parts), _TILE_COLUMNS):
-        columns = [part[:, 0] for part in parts[first : first + _TILE_COLUMNS]]
-        step = _TILE_CELLS // len(columns)
-        for start in range(0, count, step):
-            tile = np.array([column[start : start + step] for column in columns], np.float64)
-            rows[start : start + step, first : first + len(columns)] = tile.T
+    step = max(512, _TILE_CELLS // len(parts))
+    for start in range(0, count, step):
+        rows[start : start + step] = np.concatenate([part[start : start + step].T for part in parts]).T
     return rows
 
 
-def _flat(arrays: pa.Array, wanted: np.ndarray) -> pa.Array:
-    return (arrays if wanted.all() else arrays.filter(pa.array(wanted))).flatten()
+def distinct(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The values that occur, null among them, and each cell's place among those. An unused category is not one."""
+    if types.is_dictionary(column.type):
+        used, places = distinct(column.indices)
+        return plain(column.dictionary).take(used), places
+    encoded = pc.dictionary_encode(plain(getattr(column, "storage", column)), null_encoding="encode")
+    return encoded.dictionary, encoded.indices.to_numpy()
 
 
-def _integers(column: pa.Array) -> np.ndarray:
-    return column.cast(pa.int64()).fill_null(-1).to_numpy()
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)

@@ -16,20 +16,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, groupby, islice, takewhile
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
-from pyarrow import fs
 
 from dppca_spark.errors import InputError
-from dppca_spark.tables.cells import Batches, Stream, without_cells
-from dppca_spark.tables.keys import matches
+from dppca_spark.tables.cells import Batches, Stream, matches, without_cells
 from dppca_spark.tables.layout import Selection
 from dppca_spark.tables.listing import File, Listing
-from dppca_spark.tables.survey import MISSING, are_numbers, are_words
+from dppca_spark.tables.survey import MISSING, NAME_ENCODING, UNDECODED, are_numbers, are_words
 
 BLOCK = 4 << 20
 """Characters that are parsed at a time. The header must lie within the first so many."""
@@ -62,7 +59,6 @@ class Header(NamedTuple):
 class Dialect:
     """How the files are read. It travels to executors."""
 
-    filesystem: fs.FileSystem
     selection: Selection
     delimiter: str | None
     encoding: str | None
@@ -76,121 +72,99 @@ class Dialect:
 def open_csv(listing: Listing, reading: Any, selection: Selection) -> tuple[Stream, str]:
     """The files as columns of text, and their delimiter."""
     given = (reading.delimiter, reading.encoding, reading.escape, reading.skip_rows, reading.names)
-    dialect, files = Dialect(listing.filesystem, selection, *given), (*listing.files, *listing.others)
+    dialect, files = Dialect(selection, *given), listing.files + listing.others
     first = next((header for file in files for header, _ in _blocks(dialect, file)), None)
     if first is None:
         raise InputError(f"{files[0]} is empty{' below the skipped lines' if reading.skip_rows else ''}.")
     # Small files are read together. There are still enough pieces for several cores.
-    groups: dict[int, list[File]] = {}
-    ends = np.cumsum([file.size for file in listing.files])
-    for file, end in zip(listing.files, ends, strict=True):
-        groups.setdefault(end // min(BLOCK, ends[-1] // 8 + 1), []).append(file)
-    pieces = [partial(_read, replace(dialect, first=first), group) for group in groups.values()]
-    schema = pa.schema(dict.fromkeys([*filter(None, first.names), *listing.keys], pa.string()))
+    dialect, own = replace(dialect, first=first), listing.files
+    step = 1 + len(own) // (8 + listing.size // BLOCK)
+    pieces = [partial(_read, dialect, own[start : start + step]) for start in range(0, len(own), step)]
+    schema = pa.schema(dict.fromkeys([*filter(None, first.names), *files[0].folders], pa.string()))
     return Stream(schema, pieces, size=listing.size, typed=False), first.delimiter
 
 
 def _read(dialect: Dialect, files: Sequence[File], names: Sequence[str]) -> Batches:
-    """Neighboring files with the same header and folders are parsed as one text, of about a block."""
-
-    def blocks() -> Iterator[tuple[Any, File, str]]:
-        size = 0
-        for file in files:
-            for header, text in _blocks(dialect, file):
-                yield (header, file.folders, size // BLOCK), file, text
-                size += len(text)
-
-    for (header, *_), alike in groupby(blocks(), lambda block: block[0]):
-        parts = [(file, text) for _, file, text in alike]
-        yield from _parse(dialect.selection, header, parts, list(names) or [header.names[0]])
+    blocks = ((file, header, text) for file in files for header, text in _blocks(dialect, file))
+    tables = (_parse(file, header, text, names) for file, header, text in blocks if text.strip("\n"))
+    for table in tables:
+        # Each batch has a fixed cost, so the rows of small files are joined.
+        while len(table) < 1024 and table.get_total_buffer_size() < BLOCK and (more := next(tables, None)):
+            table = pa.concat_tables([table, more])
+        yield from table.combine_chunks().to_batches()
 
 
-def _parse(selection: Selection, header: Header, parts: list[tuple[File, str]], names: list[str]) -> Batches:
-    # A row of empty cells may be a person's, and dropping it would show in an exact count.
-    may_count = not selection.private_count and selection.unit not in header.names
-    keeps = may_count and (selection.private or not selection.strict)
-    spaces = "\n +(?=\n)" if len(header.names) > 1 and header.delimiter != " " else "\n(?=\n)"
-    blank = spaces if keeps else f'\n(?:[ \t{re.escape(header.delimiter)}]|"")++(?=\n)'
-    # The line end in front also keeps Arrow from taking a first cell's U+FEFF for a byte-order mark.
-    data = re.sub(blank, "", "".join(["\n", *(text for _, text in parts)])).encode()
-    unnamed = {f"\0{number}": number for number, name in enumerate(header.names, 1) if not name}
+def _parse(file: File, header: Header, text: str, names: Sequence[str]) -> pa.Table:
+    """The named columns of some whole records."""
+    data = f"\n{text}".encode()  # Arrow would take a U+FEFF at the very start for a byte-order mark.
     columns = [name or f"\0{number}" for number, name in enumerate(header.names, 1)]
-    wanted = dict.fromkeys({*names, *unnamed}.intersection(columns) or columns[:1], pa.string())
+    nameless = set(columns) - set(header.names)
+    wanted = dict.fromkeys({*names, *nameless}.intersection(columns) or columns[:1], pa.string())
     whole = arrow_csv.ReadOptions(column_names=columns, use_threads=False, block_size=len(data) + 1)
     split = arrow_csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=b'"' in data)
     as_text = arrow_csv.ConvertOptions(check_utf8=False, column_types=wanted, include_columns=list(wanted))
-    file, folders, batches = parts[0][0], parts[0][0].folders.items(), None
-    with suppress(pa.ArrowInvalid):  # It quotes the row.
-        batches = arrow_csv.read_csv(pa.BufferReader(data), whole, split, as_text).to_batches()
-    if batches is None and data.strip():
-        for part in parts if len(parts) > 1 else ():
-            list(_parse(selection, header, [part], names))  # This names the right file.
-        raise InputError(
-            f"A row of {file} does not have the header's {len(columns)} cells, split at {header.delimiter!r}. "
-            "Quote cells that hold the delimiter, and remove notes below the table. Or pass `delimiter`, "
-            "`skip_rows` for a title, or `skip_rows` and `names` if the header lacks a name."
-        )
-    for batch in batches or ():
-        for number in (number for name, number in unnamed.items() if matches(batch[name], r"\S").any()):
-            raise InputError(
-                f"Column {number} of {file} holds values but has no name. Name it, or pass over the header "
-                'with `skip_rows` and list all columns with `names`. Call R\'s row names "rownames".'
-            )
-        keys = {key: pa.repeat(pa.scalar(text, "string"), len(batch)) for key, text in folders}
-        yield pa.record_batch([batch[name] if name in wanted else keys[name] for name in names], names)
+    way = f"Quote cells that hold {header.delimiter!r}, remove footnotes, or pass `delimiter` or `skip_rows`"
+    with without_cells(f"A row of {file} does not split into {len(columns)} cells. {way}."):
+        table = arrow_csv.read_csv(pa.BufferReader(data), whole, split, as_text)
+    for name in (name for name in nameless if matches(table[name].combine_chunks(), r"\S").any()):
+        way = 'Name it, or pass `skip_rows` and all `names`. Call R\'s row names "rownames"'
+        raise InputError(f"Column {name[1:]} of {file} holds values but has no name. {way}.")
+    found = {name: table[name] if name in wanted else file.column(name, len(table)) for name in names}
+    return pa.table(found or {"": pa.nulls(len(table))})
 
 
 def _blocks(dialect: Dialect, file: File) -> Iterator[tuple[Header, str]]:
     """A file's header, with each block of whole records below it."""
-    with without_cells(f"{file} cannot be read to its end. Check that it is whole and readable."):
+    with without_cells(f"{file} cannot be read to its end. Check that it is whole, and its `encoding`."):
         lines, first = _lines(dialect, file), dialect.first
         top = next(lines, "")
-        same = first and first.text and top.startswith(first.text)
-        header = first if same else _find_header(top, dialect, file)
+        header = first if first and first.text and top.startswith(first.text) else _header(top, dialect, file)
         if header is None and next(lines, None):
             raise InputError(f"{file} has over 4 MB of blank or skipped lines at its top, which is the most.")
         if header is None:
             return
-        for name in (set(header.names) ^ set(first.names)) - {""} if first and not same else ():
+        for name in (set(header.names) ^ set((first or header).names)) - {""}:
             raise InputError(f'Only one of {file} and the first file has "{name}". Pick files by a glob.')
-        wary, text = not dialect.selection.lenient, ""
+        wary, blank = not dialect.selection.lenient, _blank_row(header, dialect.selection)
         repeated = re.escape(header.text[:-1].rpartition("\n")[2] or header.delimiter.join(header.names))
         for text in _whole_records(chain([top[len(header.text) :]], lines), header, dialect, file):
             if wary and re.search(f"\n\ufeff?{repeated}\n", f"\n{text}"):
-                raise InputError(
-                    f"{file} repeats its header among its rows. If it was joined with cat, give the original "
-                    "files as a folder or a glob. With `names`, pass over the header with `skip_rows`."
-                )
-            yield header, text
+                way = "Give joined files one by one, as a folder. With `names`, pass `skip_rows`"
+                raise InputError(f"{file} repeats its header among its rows. {way}.")
+            yield header, re.sub(blank, "", f"\n{text}")
         total = re.search(_TOTAL, text.rstrip().rpartition("\n")[2])
         if wary and total and text.count(total[1]) == 1:
             raise InputError(f"The last row of {file} seems to hold the totals of the others. Remove it.")
 
 
+def _blank_row(header: Header, selection: Selection) -> str:
+    """The lines that are dropped. A row of empty cells may be a person's, so it stays in a count that is public."""
+    is_counted = not selection.private_count and selection.unit not in header.names
+    if is_counted and (selection.private or not selection.strict):
+        return "\n +(?=\n)" if len(header.names) > 1 and header.delimiter != " " else "\n(?=\n)"
+    return f'\n(?:[ \t{re.escape(header.delimiter)}]|"")++(?=\n)'
+
+
 def _lines(dialect: Dialect, file: File) -> Iterator[str]:
-    """Blocks of text that end with a line end."""
-    stream = io.BufferedReader(dialect.filesystem.open_input_stream(file.path, compression=None))
+    """Blocks of text that end with a line end. Where UTF-8 is only assumed, other bytes become `UNDECODED`."""
+    stream = io.BufferedReader(file.filesystem.open_input_stream(file.path, compression=None))
     if compression := _by_opening(stream.peek(), _COMPRESSIONS):
         stream = io.BufferedReader(pa.CompressedInputStream(stream, compression))
     encoding = dialect.encoding or ("utf-16" if stream.peek()[:2] in (b"\xff\xfe", b"\xfe\xff") else None)
-    with io.TextIOWrapper(stream, encoding or "utf-8-sig") as text:
+    with io.TextIOWrapper(stream, encoding or "utf-8-sig", "strict" if encoding else "replace") as text:
         if kind := not encoding and _by_opening(stream.peek().removeprefix(b"\xef\xbb\xbf"), _NOT_CSV):
             raise InputError(f"{file} seems to be {kind}.")
-        try:
-            block = text.read(BLOCK).removeprefix("\ufeff" * bool(dialect.encoding))
-            while block:
-                block += (end := text.readline(LONGEST_RECORD))
-                if len(end) == LONGEST_RECORD:
-                    raise InputError(f"{file} has a line of over 16 MB, which is the most.")
-                if dialect.escape == "backslash":
-                    block = "\\".join(part.replace('\\"', '""') for part in block.split("\\\\"))
-                if dialect.delimiter == "whitespace":
-                    block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
-                yield block if block.endswith("\n") else block.rstrip("\x1a") + "\n"
-                block = text.read(BLOCK)
-        except UnicodeError:
-            way = 'Name its encoding, such as `encoding="cp1252"` for Excel on a western Windows'
-            raise InputError(f"{file} is not valid {encoding or 'UTF-8'} text. {way}.") from None
+        block = text.read(BLOCK).removeprefix("\ufeff" if dialect.encoding else "")
+        while block:
+            block += (end := text.readline(LONGEST_RECORD))
+            if len(end) == LONGEST_RECORD:
+                raise InputError(f"{file} has a line of over 16 MB, which is the most.")
+            if dialect.escape == "backslash":
+                block = "\\".join(part.replace('\\"', '""') for part in block.split("\\\\"))
+            if dialect.delimiter == "whitespace":
+                block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
+            yield block if block.endswith("\n") else block.rstrip("\x1a") + "\n"
+            block = text.read(BLOCK)
 
 
 def _by_opening(data: bytes, patterns: dict[bytes, str]) -> str | None:
@@ -219,7 +193,7 @@ def _whole_records(blocks: Iterator[str], header: Header, dialect: Dialect, file
         raise InputError(f"{file} has a quote that is not closed. {way if backslashed else 'Remove it'}.")
 
 
-def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
+def _header(top: str, dialect: Dialect, file: File) -> Header | None:
     """The header within a file's first block, or None if that is blank."""
     delimiter, start = " " if dialect.delimiter == "whitespace" else dialect.delimiter, 0
     if sep_line := not dialect.names and re.match(r'(?i)"?sep=([\t!#-/:-@^|~])"?\n', top):
@@ -228,8 +202,7 @@ def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
         start = sum(map(len, islice(io.StringIO(top), min(dialect.skip_rows, len(top)))))
     if dialect.names:
         # With no header to show the delimiter, it comes from the file's name, and never from a row.
-        suffix = re.search(r"(?i)\.(?:(tsv|tab)|psv)(\.\w+)?$", file.path)
-        assumed = "," if not suffix else "\t" if suffix[1] else "|"
+        assumed = "\t" if re.search(r"(?i)\.(tsv|tab)(\.\w+)?$", file.path) else ","
         if not delimiter and _delimiter_at(top, start) not in (None, assumed):
             raise InputError(f"{file} may have another delimiter than {assumed!r}. Pass `delimiter`.")
         header = Header(delimiter or assumed, tuple(dialect.names), top[:start])
@@ -241,6 +214,8 @@ def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
     rows, names = _rows(top, header), header.names[: _width(header.names)]
     if len(names) == 1 and not (delimiter or dialect.names) and re.search("[ :^~]", names[0]):
         raise InputError(f"{file} has no usual delimiter. Pass `delimiter`, such as space or whitespace.")
+    if UNDECODED in "".join(names) and not dialect.encoding:
+        raise InputError(f"The header of {file} is not UTF-8 text. {NAME_ENCODING}")
     if len(set(names) - {""}) < sum(map(bool, names)):
         raise InputError(f"The header of {file} repeats a name. Rename one, or pass `skip_rows` and `names`.")
     # Rows may end with delimiters that the header lacks, or the other way round.
@@ -249,47 +224,42 @@ def _find_header(top: str, dialect: Dialect, file: File) -> Header | None:
 
 def _first_of_words(lines: Iterator[Header], top: str, dialect: Dialect, file: File) -> Header:
     """The line that holds the named columns, or else the first line of words that the rows fit under."""
-    selection = dialect.selection
-    named, widest, comments, tried = selection.named - file.folders.keys(), 0, set[int](), list[Any]()
+    selection, named = dialect.selection, dialect.selection.named - file.folders.keys()
+    widest, comments = 0, set[int]()
+    ranks: dict[Header, tuple[bool, bool, bool]] = {}
     for line in lines:
         # A header is wider than any line with a number above it: otherwise it could be one row among rows.
         # A comment may be wider, but one just as wide could be a header of years.
-        filled, width = sum(map(bool, line.names)), _width(line.names)
-        if not are_words(line.names):
-            is_comment = line.names[0].startswith(("# ", "##"))
-            comments |= {filled} if is_comment else set()
-            widest = widest if is_comment else max(widest, filled)
-            continue
-        if filled <= widest or filled in comments:
-            continue
-        fits = filled > 1 and sum(not _width(row) <= width <= len(row) for row in _rows(top, line)) < 2
-        tried.append((bool(named) and named <= set(line.names), fits, filled > 1, -len(tried), line))
-        if tried[-1][0] or (fits and not named):
-            break
-    if not tried:
-        raise InputError(
-            f"{file} has no header that names its columns in words, and a row must not become names in a "
-            'release. List them, as in `names=["age", "1990"]`, with `skip_rows` for any lines above the rows.'
-        )
+        filled, width, in_words = sum(map(bool, line.names)), _width(line.names), are_words(line.names)
+        if not in_words and line.names[0].startswith(("# ", "##")):
+            comments.add(filled)
+        elif not in_words:
+            widest = max(widest, filled)
+        elif filled > widest and filled not in comments:
+            has_named = bool(named) and named <= set(line.names)
+            fits = filled > 1 and sum(not _width(row) <= width <= len(row) for row in _rows(top, line)) < 2
+            ranks[line] = has_named, fits, filled > 1
+            if has_named or (fits and not named):
+                break
+    if not ranks:
+        way = 'List them, as in `names=["age", "1990"]`, with `skip_rows` for any lines above the rows'
+        raise InputError(f"{file} has no header in words, and a row must not name the columns. {way}.")
     # If the rows fit under none, reading them under the likeliest gives the refusal that names the cause.
-    has_named, header = max(tried)[0], Header(*max(tried)[-1])
-    if not selection.lenient and (selection.strict or not (has_named or dialect.skip_rows is not None)):
+    header = max(ranks, key=ranks.__getitem__)
+    is_settled = ranks[header][0] or dialect.skip_rows is not None
+    if selection.strict or not (is_settled or selection.lenient):
         _refuse_more_headers(header, _rows(top, header)[:10], file)
     return header
 
 
 def _refuse_more_headers(header: Header, rows: list[list[str]], file: File) -> None:
-    """Refuse lines of words above the numbers, such as units or a survey's questions."""
-    above = list(takewhile(lambda row: not are_numbers(row).any(), rows))
-    if 0 < len(above) < len(rows):
-        pairs = zip(above[0], are_numbers(rows[len(above)]), strict=False)
-        is_word = [cell.strip() not in MISSING for cell, is_number in pairs if is_number]
-        if sum(is_word) >= max(2, len(is_word) / 2):
-            lines = header.text.count("\n") + len(above)
-            raise InputError(
-                f"{file} has more than one line of words above its numbers, such as a title or a row of units. "
-                f"Pass over them all with `skip_rows={lines}`, and list the columns with `names`."
-            )
+    """Refuse lines of words above the numbers, such as a title's, units or a survey's questions."""
+    above = next((place for place, row in enumerate(rows) if are_numbers(row).any()), 0)
+    pairs = zip(rows[0], are_numbers(rows[above]), strict=False) if above else ()
+    is_word = [cell.strip() not in MISSING for cell, is_number in pairs if is_number]
+    if sum(is_word) >= max(2, len(is_word) / 2):
+        way = f"Pass `skip_rows={header.text.count(chr(10)) + above}` and the columns' `names`"
+        raise InputError(f"{file} has several lines of words on top, such as a title or units. {way}.")
 
 
 def _candidates(top: str, start: int, given: str | None) -> Iterator[Header]:

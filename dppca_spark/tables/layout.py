@@ -5,18 +5,16 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate, zip_longest
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from dppca_spark.errors import InputError, OptionError, suggestion
-from dppca_spark.tables import cells, keys
+from dppca_spark.tables import arrays, cells, keys
 
 MAX_WIDTH = 4096
 """The most columns of a matrix. A fit of a wider table has to choose some."""
@@ -24,7 +22,10 @@ WIDEST = 2**20
 """The most columns to choose from. Each is given noise, and so many take half a minute of one core."""
 PACKED = "x"
 """The array column in which a matrix's features travel, so that they are not taken apart and joined again."""
-_SAVED_INDEX = r"_c0|Unnamed: 0(\.\d+)*|__index_level_\d+__|__null_dask_index__|level_0|\.\.\.1|row\.?names"
+_AS_GIVEN = ("group_by", "on_invalid", "missing_values", "partition", "private", "bars_choice")
+"""The options that a `Selection` holds under their own names."""
+_SAVED_INDEX = r"_c0|Unnamed: 0(\.\d+)*|__(index_level_\d+|null_dask_index)__|level_0|\.{3}1|row\.?names"
+"""Row numbers that Spark, pandas, Dask or R saved with a table. Beside _c1, _c0 is just a first column."""
 
 
 @dataclass(frozen=True)
@@ -71,19 +72,14 @@ class Selection:
             exclude=options.exclude or (),
             unit=unit,
             per_unit=unit and options.per_unit if item is None else "any" if value is None else "sum",
-            group_by=options.group_by,
             groups=options.groups or (),
-            on_invalid=options.on_invalid,
-            missing_values=options.missing_values,
             categories=categories | {name: earlier[name] for name in found if name in earlier},
             found=tuple(n for n in found if n not in earlier or n in (known or {}).get("found_labels", ())),
             item_column=item,
             value_column=value,
             partition_by=partition_by,
-            partition=options.partition,
-            private=options.private,
             chooses=options.max_columns is not None or (finds_items and not options.bars_choice),
-            bars_choice=options.bars_choice,
+            **{name: getattr(options, name) for name in _AS_GIVEN},
         )
 
     @property
@@ -108,9 +104,22 @@ class Selection:
 
     def candidates(self, names: Sequence[str], unasked: Collection[str] = ()) -> list[str]:
         """The columns that may become numeric features. A saved index, or one of `unasked`, must be named."""
-        chosen = set(self.columns or ()) if self.columns is not None else set(names) - saved_indexes(names)
-        chosen -= {*self.exclude, *self.roles, *(unasked if self.columns is None else ())}
+        indexes = set(filter(re.compile(_SAVED_INDEX).fullmatch, names))
+        indexes -= {"_c0"} if "_c1" in names else set()
+        chosen = set(names) - indexes - set(unasked) if self.columns is None else set(self.columns)
+        chosen -= {*self.exclude, *self.roles}
         return [name for name in names if name in chosen]
+
+    def codes(self, name: str) -> list[float]:
+        """A column's codes for a missing value. A float32 column holds one such as -99.9 or 1e20 rounded."""
+        given: Any = self.missing_values or ()
+        codes = given.get(name, ()) if isinstance(given, Mapping) else given
+        return [*codes, *(float(np.float32(code)) for code in codes if code % 1 or abs(code) > 2**53)]
+
+    def uncoded(self, name: str, values: np.ndarray) -> np.ndarray:
+        """A column's numbers, with NaN in place of those codes."""
+        codes = self.codes(name)
+        return np.where(np.isin(values, codes), np.nan, values) if codes else values
 
 
 @dataclass(frozen=True)
@@ -166,11 +175,11 @@ class Layout:
         sources = dict.fromkeys(self.types) if self.unused is not None and self.types else dict(self.sources)
         choice = {"width": sum(self.widths), "categories": labels, "unused": list(self.unused or ())}
         choice["sources"] = None if read.item_column else sources
-        arrays = {name: size for name, size in sources.items() if size and not wide}
+        lengths = {name: size for name, size in sources.items() if size and not wide}
+        entries = {name: list(names) for name, names in self.array_names.items() if name in lengths}
         return {
-            "array_lengths": arrays,
-            "array_names": {name: list(one) for name, one in self.array_names.items() if name in arrays}
-            or None,
+            "array_lengths": lengths,
+            "array_names": entries or None,
             "categories": None if wide else labels or None,
             "ignored_columns": list(self.ignored),
             "long_form": form if read.item_column else None,
@@ -247,139 +256,88 @@ class Layout:
         return replace(self, sources=moved(self.sources), selection=read, array_names=moved(self.array_names))
 
     def ids(self, batch: pa.RecordBatch) -> np.ndarray:
-        assert self.unit is not None
-        return keys.person_keys(batch.column(self.unit), self.unit)
+        return keys.person_keys(batch[self.unit], str(self.unit))
 
     def groups(self, batch: pa.RecordBatch) -> np.ndarray:
         name, labels = str(self.selection.group_by), self.selection.groups
         return keys.Labels(name, labels).places(batch.column(name))[:, None] == np.arange(len(labels))
 
     def labels(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        """For each unlisted column, each cell's canonical text. A code for "missing" is no label."""
-        columns = []
-        for name in self.unlisted:
-            values, places = keys.distinct(batch.column(name), name)
-            text, codes = keys.canonical(values, name), pa.array(self._codes_of(name), pa.float64())
-            text = pc.if_else(pc.is_in(text, keys.canonical(codes, name)), None, text).cast(pa.string())
-            columns.append(text.dictionary_encode().take(places))
-        return columns
+        """For each unlisted column, each cell's canonical text."""
+        return [keys.found_labels(batch[name], name, self.selection.codes(name)) for name in self.unlisted]
 
     def rows(self, batch: pa.RecordBatch) -> Any:
         """A float64 row a record, sparse for wide tables and long form. It may share memory with the batch."""
+        is_sparse = self.wide or self.selection.item_column
         with np.errstate(all="ignore"):  # A warning would tell of a cell, such as a signalling NaN.
-            return self._sparse_rows(batch) if self.wide or self.selection.item_column else self._rows(batch)
+            return arrays.sparse_rows(self, batch) if is_sparse else self._dense_rows(batch)
 
-    def _rows(self, batch: pa.RecordBatch) -> np.ndarray:
+    def _dense_rows(self, batch: pa.RecordBatch) -> np.ndarray:
         parts = []
-        for name, width in zip(self.sources, self.widths, strict=True):
-            if name in self._labels:
-                places = self._labels[name].places(batch.column(name))
-                parts.append(places[:, None] == np.arange(width, dtype=np.int32))
+        for (name, length), width in zip(self.sources.items(), self.widths, strict=True):
+            if name in self.matchers:
+                parts.append(self.matchers[name].places(batch[name])[:, None] == np.arange(width))
             else:
-                parts.append(cells.dense(batch.column(name), width))
+                values = arrays.dense(batch[name], length) if length else cells.numbers(batch[name])[:, None]
+                parts.append(self.selection.uncoded(name, values))
         rows = cells.side_by_side(parts, len(batch))
-        valid = self._valid(rows, slice(None))
+        valid = np.isfinite(rows)
         if valid.all():
             return rows
         if self.selection.strict:
-            raise self._invalid(valid.all(axis=0).argmin())
+            raise self.invalid(valid.all(axis=0).argmin())
         return np.where(valid, rows, np.nan)
 
-    def _sparse_rows(self, batch: pa.RecordBatch) -> Any:
-        from scipy.sparse import csr_array
-
-        parts, amounts, starts = [], self.selection.value_column, accumulate(self.widths, initial=0)
-        for name, width, start in zip(self.sources, self.widths, starts, strict=False):
-            if name in self._labels:
-                places = self._labels[name].places(batch.column(name))
-                owners = np.flatnonzero(places >= 0)
-                values = np.ones(len(places)) if amounts is None else cells.numbers(batch.column(amounts))
-                places, values = places[owners], values[owners]
-            else:
-                owners, places, values = cells.entries(batch.column(name), width)
-            parts.append((owners, places + start, values.astype(np.float64, copy=False)))
-        owners, places, values = map(np.concatenate, zip(*parts, strict=True))
-        rows = csr_array((values, (owners, places)), (len(batch), sum(self.widths)))
-        invalid = ~self._valid(rows.data, rows.indices)
-        if self.selection.strict and invalid.any():
-            raise self._invalid(rows.indices[invalid].min())
-        rows.data[invalid] = np.nan if self.skips and not self.selection.item_column else 0
-        rows.eliminate_zeros()
-        return rows
-
     @cached_property
-    def _labels(self) -> dict[str, keys.Labels]:
+    def matchers(self) -> dict[str, keys.Labels]:
         listed, found = self.selection.categories, self.selection.found
         return {name: keys.Labels(name, labels or (), name in found) for name, labels in listed.items()}
 
-    def _codes_of(self, *names: str | None) -> list[float]:
-        """The codes for a missing value. A float32 column holds one such as -99.9 or 1e20 rounded."""
-        given: Any = self.selection.missing_values or ()
-        codes = [code for n in names if n in given for code in given[n]] if isinstance(given, dict) else given
-        return [*codes, *(float(np.float32(code)) for code in codes if code % 1 or abs(code) > 2**53)]
-
-    @cached_property
-    def _codes(self) -> np.ndarray:
-        """Each column's codes for a missing value, one below the other, and NaN where it has no more."""
-        amounts, by_column = self.selection.value_column, []
-        for source in self.sources if self.selection.missing_values else ():
-            holds_numbers = amounts or source not in self._labels
-            names = self.columns_of(source)
-            by_column += [self._codes_of(name, source, amounts) if holds_numbers else [] for name in names]
-        return np.array(list(zip_longest(*by_column, fillvalue=np.nan)))
-
-    def _valid(self, values: np.ndarray, places: Any) -> np.ndarray:
-        valid = np.isfinite(values)
-        for codes in self._codes:
-            valid &= values != codes[places]
-        return valid
-
-    def _invalid(self, place: Any) -> InputError:
+    def invalid(self, place: Any) -> InputError:
+        """The refusal of an invalid cell in the matrix's column at this place."""
         source = list(self.sources)[np.searchsorted(np.cumsum(self.widths), place, side="right")]
         name = self.selection.value_column or (source if self.unused is None else self.columns[place])
         also = ", or an array of another length" if self.sources.get(name) else ""
-        return InputError(
-            f'Column "{name}" holds a missing, infinite or unparsable value{also}. Clean it, leave it out of the '
-            f'fit with `exclude=["{name}"]`, or pass `on_invalid="skip"` or `on_invalid="fill"`.'
-        )
+        way = 'Clean it, `exclude` it, or pass `on_invalid="skip"` or `on_invalid="fill"`.'
+        return InputError(f'Column "{name}" holds a missing, infinite or unparsable value{also}. {way}')
 
 
-def choose_layout(table: Any, selection: Selection, count_lengths: Callable[[str], Counter[int]]) -> Layout:
-    """The layout of an opened table. `count_lengths` has an array column's lengths, with a vote for each person."""
-    schema, categories, read = table.schema, selection.categories, selection
+def choose_layout(table: Any, read: Selection, backend: Any) -> Layout:
+    """The layout of an opened table. The `backend` reads only arrays whose length the schema does not declare."""
+    schema, categories = table.schema, read.categories
     kinds = dict(zip(schema.names, schema.types, strict=True))
     spoken_for = {*read.exclude, read.unit, read.partition_by}
     for name in spoken_for & categories.keys():
         raise OptionError(f'"{name}" is excluded, or holds IDs or partitions. Drop it from `categories`.')
-    require_columns(schema, read.named - {read.partition_by or ""})
+    coded = read.missing_values if isinstance(read.missing_values, Mapping) else ()
+    require_columns(schema, {*read.named, *coded} - {read.partition_by or ""})
     numeric = {name for name in read.candidates(schema.names, table.indexes) if cells.is_feature(kinds[name])}
     usable = [name for name in kinds if name in numeric or name in categories]
     names = [n for n in read.columns or usable if n in categories or n not in {*spoken_for, read.group_by}]
     require_columns(schema, names, numeric=[name for name in names if name not in categories])
     if read.value_column is not None and kinds[read.value_column].num_fields:
         raise InputError(f'Column "{read.value_column}" holds arrays. In long form a record has one value.')
+    # A type that cannot hold the IDs or the listed labels is refused, whether or not the table has rows.
+    for name, labels in [(read.unit, ()), (read.group_by, read.groups), *categories.items()]:
+        if name is not None:
+            keys.Labels(name, labels or ()).places(pa.nulls(0, kinds[name]))
     sources: dict[str, int | None] = dict.fromkeys(categories if read.item_column else [*names, *categories])
     if not sources:
         raise InputError("The table has no numeric column to use. Check `columns`, or name `categories`.")
-    for name in sources.keys() - categories.keys():
-        if kinds[name].num_fields:
-            declared = len(table.vector_names.get(name, ())) or getattr(kinds[name], "list_size", 0)
-            sources[name] = declared or _voted_length(name, count_lengths(name))
+    for name in (name for name in sources if kinds[name].num_fields):
+        declared = len(table.vector_names.get(name, ())) or getattr(kinds[name], "list_size", 0)
+        sources[name] = declared or arrays.voted_length(backend, read.unit, name)
     passed_over = {*sources, *read.named, *table.unnamed}
     ignored = tuple(name for name in kinds if name not in passed_over and read.columns is None)
     stored = {name: cells.type_name(kinds[name]) for name in sources if getattr(table, "typed", True)}
-    plain = Layout(sources, read, ignored, types=stored)
-    require_width(sum(plain.widths), read)
-    # A type that cannot hold the IDs or the listed labels is refused, whether or not the table has rows.
-    listed = [(read.unit, ()), (read.group_by, read.groups), *categories.items()]
-    for name, labels in ((name, labels) for name, labels in listed if name is not None):
-        keys.Labels(name, labels or ()).places(pa.nulls(0, kinds[name]))
-    entries = {name: one for name, one in table.vector_names.items() if sources.get(name)}
-    entries = {name: tuple(one) for name, one in entries.items() if list(one) != plain.columns_of(name)}
-    named = replace(plain, array_names=entries)
-    layout = named if entries and len(set(named.columns)) == sum(named.widths) else plain
+    layout = Layout(sources, read, ignored, types=stored)
+    require_width(sum(layout.widths), read)
+    # An array's entries keep the names that it declares, unless those would repeat another column's.
+    entries = {name: tuple(one) for name, one in table.vector_names.items() if sources.get(name)}
+    entries = {name: one for name, one in entries.items() if list(one) != layout.columns_of(name)}
+    named = replace(layout, array_names=entries)
+    layout = named if entries and len(set(named.columns)) == sum(named.widths) else layout
     require_unique(layout.columns)
-    require_codes(read, [*kinds, *layout.columns])
     return layout
 
 
@@ -392,21 +350,12 @@ def require_columns(schema: pa.Schema, names: Collection[str], numeric: Iterable
         raise InputError(f'Column "{name}" is not numeric. Cast it, or name it in `categories` or `exclude`.')
 
 
-def require_codes(selection: Selection, known: Collection[str]) -> None:
-    """A mistyped name in `missing_values` would leave its codes in the data."""
-    codes = selection.missing_values
-    for name in sorted(codes.keys() - set(known)) if isinstance(codes, Mapping) else ():
-        raise OptionError(f'`missing_values` names "{name}", which is no column.{suggestion(name, known)}')
-
-
 def require_width(width: int, selection: Selection) -> None:
     if width > WIDEST:
         raise InputError(f"The table has {width:,} columns, and the most is {WIDEST:,}. Hash them to fewer.")
     if selection.bars_choice and width > MAX_WIDTH:
-        raise InputError(
-            f"The table has {width:,} columns. Above {MAX_WIDTH:,} a fit has to choose some privately, but "
-            f"{selection.bars_choice}, or name fewer with `{'items' if selection.item_column else 'columns'}`."
-        )
+        way = f"{selection.bars_choice}, or name fewer `{'items' if selection.item_column else 'columns'}`"
+        raise InputError(f"Above {MAX_WIDTH:,} columns a fit has to choose some privately, but {way}.")
 
 
 def require_unique(names: Iterable[str]) -> None:
@@ -415,24 +364,11 @@ def require_unique(names: Iterable[str]) -> None:
             raise InputError(f'The column name "{name}" is repeated. Rename one of them.')
 
 
-def saved_indexes(names: Collection[str]) -> set[str]:
-    """Row numbers that pandas, Dask, R or Spark saved with a table. Beside _c1, _c0 is just a first column."""
-    return set(filter(re.compile(_SAVED_INDEX).fullmatch, names)) - ({"_c0"} if "_c1" in names else set())
-
-
 def mentions(where: str | None, name: str) -> bool:
     """Whether a SQL condition may use this column. `hash(*)` uses them all."""
     code = re.sub(r"(`[^`]*`)|'[^']*'|\"[^\"]*\"", r"\1", where or "")
     spelled = re.escape(name.replace("`", "``"))
     return bool(code and re.search(rf"(?i)[(,.]\s*\*|(?<!\w){spelled}(?!\w)", code))
-
-
-def _voted_length(name: str, votes: Counter[int]) -> int:
-    """The commonest length, if it leads by two votes. One person's vote cannot turn one outcome into another."""
-    (length, most), (_, second) = [*votes.most_common(2), (0, 0), (0, 0)][:2]
-    if length < 1 or most - second < 2:
-        raise InputError(f'The arrays in column "{name}" have no common length. Pad them, or use `exclude`.')
-    return length
 
 
 def _labels_in(facts: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:

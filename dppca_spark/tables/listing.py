@@ -19,11 +19,12 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
+import pyarrow as pa
 from pyarrow import fs
 
 from dppca_spark.errors import InputError, RunError
 from dppca_spark.files import locate, masked, refusing, scheme_of
-from dppca_spark.tables.partition import holds, key_of
+from dppca_spark.tables.keys import holds
 
 FILE_FORMATS = ("csv", "json", "xml", "parquet", "orc", "avro", "text")
 WILDCARD = re.compile(r"[*?\[]")
@@ -103,46 +104,37 @@ class Source:
 
 @dataclass(frozen=True)
 class File:
+    filesystem: fs.FileSystem
     path: str
-    size: int
     folders: dict[str, str | None]
-    """The values of the key=value folders that lead to it."""
-    modified: int | None = None
+    """The values of the key=value folders that lead to it. All files of a table have the same keys."""
+    size: int
+    modified: int | None
 
     def __str__(self) -> str:
         """For messages: a folder's value is a cell."""
         return masked(self.path)
 
+    def column(self, key: str, count: int) -> pa.Array:
+        """A folder's value for so many rows, or nulls if there is no such folder."""
+        return pa.repeat(pa.scalar(self.folders.get(key), pa.string()), count)
+
 
 @dataclass(frozen=True)
 class Listing:
-    filesystem: fs.FileSystem
-    files: tuple[File, ...]
-    others: tuple[File, ...] = ()
+    files: list[File]
+    others: list[File]
     """The files of other partitions. They give no rows, but can tell an empty partition its columns."""
-
-    @property
-    def keys(self) -> list[str]:
-        """The keys of the key=value folders, which are the same for every file."""
-        return list((self.files or self.others)[0].folders)
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
-    def only(self, column: str, key: str) -> Listing:
-        """The files of one partition, if the folders are named by this column."""
-        others = tuple(file for file in self.files if not holds(key, file.folders.get(column, key) or ""))
-        paths = {file.path for file in others}
-        return Listing(self.filesystem, tuple(file for file in self.files if file.path not in paths), others)
-
     def check_unchanged(self) -> None:
         """Files that were added since do not matter, as they are not read."""
-        local, look = self.filesystem.type_name == "local", self.filesystem.get_file_info
         with refusing("list", "the input"), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-            now = list((map if local else pool.map)(look, [file.path for file in self.files]))
-        for file, info in zip(self.files, now, strict=True):
-            if (file.size, file.modified) != (info.size, _modified(info, local)):
+            now = pool.map(lambda file: _stamp(file.filesystem.get_file_info(file.path)), self.files)
+            for file in (file for file in self.files if next(now) != (file.size, file.modified)):
                 raise RunError(f"{file} changed while it was read. Run again when nothing writes to it.")
 
 
@@ -165,40 +157,38 @@ def named_version(table: Any, reading: Any) -> str | None:
     return next((value for key, value in given.items() if key.lower() in _VERSION_OPTIONS), in_name or None)
 
 
-def list_files(source: str) -> Listing:
-    """The live data files of a file, folder or glob, in order. There may be none, but only in a folder that exists."""
+def list_files(source: str, column: str | None = None, key: str | None = None) -> Listing:
+    """The live data files of a file, folder or glob, in order. There may be none, but only in a folder that exists.
+
+    If folders are named by this `column`, the files that are not in the partition `key` are set apart.
+    """
     filesystem, path = locate(source)
-    local = filesystem.type_name == "local"
     with refusing("list", source):
         root, found, seen = _find(filesystem, _slashed(path))
         if not found and filesystem.get_file_info(path).type == fs.FileType.NotFound:
             raise InputError(f"The input {source} does not exist.")
-        places = {info.path: _slashed(os.path.realpath(info.path)) if local else info.path for info in found}
-        _refuse_tables(filesystem, root, [place for place in places.values() if not named_csv(place)], seen)
-        dead, names = _dead(filesystem, root, found, seen), dict[object, list[fs.FileInfo]]()
-        for info in (info for info in found if info.size and info.path not in dead):
-            # Some mounts give all their files one number, so that counts only for a file with hard links.
-            stat = os.stat(info.path) if local else None
-            linked = stat and stat.st_nlink > 1 and stat.st_ino and (stat.st_dev, stat.st_ino)
-            names.setdefault(linked or places[info.path], []).append(info)
-    kept = [_one_name(infos, places, root) for infos in names.values()]
-    files = tuple(File(i.path, i.size, _folders(i.path[len(root) :]), _modified(i, local)) for i in kept)
+        dead = _dead(filesystem, root, found, seen)
+        live = [info for info in found if info.size and info.path not in dead]
+        files = [File(filesystem, one.path, _folders(one.path[len(root) :]), *_stamp(one)) for one in live]
+        places = _real_places(files) if filesystem.type_name == "local" else [file.path for file in files]
+        _refuse_tables(filesystem, root, [place for place in places if not named_csv(place)], seen)
     if len({tuple(file.folders) for file in files}) > 1:
         raise InputError(f"The files of {source} are not all in key=value folders with the same keys.")
     if found and not files:
         raise InputError(f"The input {source} is empty.")
-    return Listing(filesystem, files)
+    listing = Listing([], [])
+    for file in files:
+        is_inside = key is None or holds(key, file.folders.get(str(column), key) or "")
+        (listing.files if is_inside else listing.others).append(file)
+    return listing
 
 
-def format_of_log(filesystem: fs.FileSystem, log: str) -> str | None:
-    """The kind of table whose log this folder is. One that we may not look into is taken to be none."""
-    kind = _LOGS[posixpath.basename(log)]
+def is_log(filesystem: fs.FileSystem, folder: str) -> bool:
+    """Whether a folder with one of the names in `_LOGS` is a table's log. One that we may not look into is none."""
     with suppress(OSError):
-        if kind == "iceberg":
-            entries = filesystem.get_file_info(fs.FileSelector(log))
-            return kind if any(_ICEBERG_FILE.search(entry.path) for entry in entries) else None
-        return kind if filesystem.get_file_info(log).type == fs.FileType.Directory else None
-    return None
+        entries = filesystem.get_file_info(fs.FileSelector(folder))
+        return not folder.endswith("/metadata") or any(_ICEBERG_FILE.search(entry.path) for entry in entries)
+    return False
 
 
 def parents(path: str) -> Iterator[str]:
@@ -235,14 +225,12 @@ def _find(filesystem: fs.FileSystem, path: str) -> tuple[str, list[fs.FileInfo],
 def _refuse_tables(filesystem: fs.FileSystem, root: str, paths: list[str], seen: set[str]) -> None:
     """Refuse files that lie anywhere within a table's folder, whether that is above the root or below it."""
     for folder in sorted({folder for path in paths for folder in parents(path)}):
-        for log in (posixpath.join(folder, name) for name in _LOGS):
+        for name, kind in _LOGS.items():
+            log = posixpath.join(folder, name)
             may_exist = filesystem.type_name == "local" or len(folder) <= len(root) or log in seen
-            if kind := may_exist and format_of_log(filesystem, log):
-                raise InputError(
-                    f"{masked(folder)} is the folder of a table in {kind} format, so its files also hold old and "
-                    f'deleted rows. Read the table by its name, or by that folder with `format="{kind}"`, and '
-                    "choose rows with `where`."
-                )
+            if may_exist and is_log(filesystem, log):
+                way = f'Read it by its name, or by that folder with `format="{kind}"`'
+                raise InputError(f"{masked(folder)} is a {kind} table, whose files hold deleted rows. {way}.")
 
 
 def _dead(filesystem: fs.FileSystem, root: str, files: list[fs.FileInfo], seen: set[str]) -> set[str]:
@@ -274,15 +262,17 @@ def _dead(filesystem: fs.FileSystem, root: str, files: list[fs.FileInfo], seen: 
     return removed
 
 
-def _one_name(infos: list[fs.FileInfo], places: dict[str, str], root: str) -> fs.FileInfo:
-    """The name under which a file with several links is read: that of its own place, if that is among them."""
-    own = [info for info in infos if places[info.path].endswith(info.path[len(root) :])] or infos
-    values = _folders(own[0].path[len(root) :])
-    for other in {path for info in infos for path in (places[info.path], *(one.path for one in own))}:
-        differing = [(text, values[k]) for k, text in _folders(other).items() if values.get(k, text) != text]
-        if any(key_of(theirs) != key_of(ours) for theirs, ours in differing):
-            raise InputError(f"A link puts {masked(other)} in two partitions. Remove it, or use a glob.")
-    return own[0]
+def _real_places(files: list[File]) -> list[str]:
+    """Where local files lie. Links that would count a file's rows twice, or in two partitions, are refused."""
+    places, names = [_slashed(os.path.realpath(file.path)) for file in files], dict[object, File]()
+    for file, place in zip(files, places, strict=True):
+        stat = os.stat(place)
+        # Some mounts give all their files one number, so that counts only for a file with hard links.
+        identity = (stat.st_dev, stat.st_ino) if stat.st_nlink > 1 and stat.st_ino else place
+        is_moved = any(file.folders.get(key, text) != text for key, text in _folders(place).items())
+        if is_moved or names.setdefault(identity, file) is not file:
+            raise InputError(f"A link gives {file} a second name or partition. Remove it, or use a glob.")
+    return places
 
 
 def _folders(relative: str) -> dict[str, str | None]:
@@ -290,9 +280,9 @@ def _folders(relative: str) -> dict[str, str | None]:
     return {unquote(key): None if text == _NULL_FOLDER else unquote(text) for key, text in pairs}
 
 
-def _modified(info: fs.FileInfo, local: bool) -> int | None:
-    """An object store may give milliseconds in a listing, and only seconds for a single object."""
-    return info.mtime_ns and info.mtime_ns // (1 if local else 10**9)
+def _stamp(info: fs.FileInfo) -> tuple[int, int | None]:
+    """Size and time. An object store may give milliseconds in a listing, and only seconds for a single object."""
+    return info.size, info.mtime_ns and info.mtime_ns // (1 if os.path.isabs(info.path) else 10**9)
 
 
 def _slashed(path: str) -> str:

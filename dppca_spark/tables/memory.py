@@ -6,7 +6,7 @@ They are cut into pieces, and a piece is converted only when it is read, so noth
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -20,9 +20,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from dppca_spark.errors import InputError, OptionError
-from dppca_spark.tables import cells, keys, layout
+from dppca_spark.tables import cells, keys
 from dppca_spark.tables.cells import Stream
-from dppca_spark.tables.layout import MAX_WIDTH, PACKED, Layout, Selection, mentions
+from dppca_spark.tables.layout import MAX_WIDTH, PACKED, Layout, Selection, mentions, require_width
 
 _NO_TABLE = "The table must be a path, a DataFrame, an Arrow table or stream, or a 2-D array of numbers."
 _CONVERSION_ERRORS = (pa.ArrowException, ArithmeticError, OSError, TypeError, ValueError)
@@ -46,21 +46,19 @@ def declared_names(table: Any) -> list[str]:
     return [str(n[0] if isinstance(n, tuple) and not any(map(str, n[1:])) else n) for n in names]
 
 
-def as_stream(table: Any, selection: Selection, where: str | None = None) -> Stream:
+def as_stream(table: Any, selection: Selection, where: str | None) -> Stream:
     """The table with all its columns. The selection says which of them might become features unasked."""
-    kind = table_kind(table)
     with cells.without_cells(_NO_TABLE):
-        if kind == "pandas":
+        if table_kind(table) == "pandas":
             return _from_pandas(table, selection, where)
-        if kind == "array":
-            values = as_matrix(table, selection.unit)
-            if hasattr(values, "tocsr") and values.shape[1] > _LEAST_ROWS:
-                raise OptionError("A sparse matrix takes no `categories` or `where`. Apply them beforehand.")
-            return stream_of([(f"x{p + 1}", column_of(values, p)) for p in range(values.shape[1])])
-        # An Arrow stream may give its rows only once, so it is read whole.
-        table = pa.table(table)
-        stream = stream_of(list(zip(table.column_names, table.columns, strict=True)))
-        return replace(stream, indexes=cells.pandas_indexes(table.schema))
+        if table_kind(table) == "arrow":
+            table = pa.table(table)  # An Arrow stream may give its rows only once, so it is read whole.
+            stream = stream_of(list(zip(table.column_names, table.columns, strict=True)))
+            return replace(stream, indexes=cells.pandas_indexes(table.schema))
+        values = as_matrix(table, selection.unit)
+        if hasattr(values, "tocsr") and values.shape[1] > _LEAST_ROWS:
+            raise OptionError("A sparse matrix takes no `categories`, `where` or codes by column.")
+        return stream_of([(f"x{place + 1}", column_of(values, place)) for place in range(values.shape[1])])
 
 
 def as_matrix(table: Any, unit: str | None = None) -> Any:
@@ -70,11 +68,9 @@ def as_matrix(table: Any, unit: str | None = None) -> Any:
         values = values if hasattr(values, "tocsr") or np.ma.isMaskedArray(values) else np.asarray(values)
         if values.ndim != 2 or values.dtype.kind not in "biufO":
             raise InputError(_NO_TABLE)
-        place = int(unit[1:]) - 1 if re.fullmatch("x[1-9][0-9]*", unit or "") and unit else values.shape[1]
-        if place < values.shape[1] and (values.dtype == object or isinstance(table, list | tuple)):
-            # Once an ID has been widened to float64, it no longer shows that its own type may have rounded it.
-            for cell in (row[place] for row in table if isinstance(row[place], np.floating)):
-                keys.require_exact(np.array(cell), str(unit))
+        # Once an ID has been widened to float64, it no longer shows that its own type may have rounded it.
+        if unit and (values.dtype == object or isinstance(table, list | tuple)):
+            raise InputError("IDs need a stored type. Pass a DataFrame or an array of numbers, not objects.")
         return values.astype(np.float64) if values.dtype == object else values
 
 
@@ -86,7 +82,8 @@ def packed(table: Any, selection: Selection) -> tuple[Stream, Layout] | None:
     """A matrix or a sparse frame, with all its features in one array column. None for any other table."""
     kind, unread = table_kind(table), None if selection.partition else selection.partition_by
     roles = selection.roles - {unread}
-    if selection.categories or kind not in ("array", "pandas") or PACKED in roles:
+    by_column = selection.categories or isinstance(selection.missing_values, dict)
+    if by_column or kind not in ("array", "pandas") or PACKED in roles:
         return None
     values = as_matrix(table, selection.unit) if kind == "array" else table
     everything = [f"x{p + 1}" for p in range(values.shape[1])] if kind == "array" else declared_names(table)
@@ -104,8 +101,7 @@ def packed(table: Any, selection: Selection) -> tuple[Stream, Layout] | None:
         beside = [(n, _pandas_column(table.iloc[:, places[n]], n, selection, True)) for n in roles]
     else:
         return None
-    layout.require_width(len(names), selection)
-    layout.require_codes(selection, everything)
+    require_width(len(names), selection)
     stored = {"b": "boolean", "i": "integer", "u": "integer"}.get(features.dtype.kind, "float")
     is_numbered = kind == "array" and (len(names) > MAX_WIDTH or selection.chooses)
     types, unused = {} if is_numbered else dict.fromkeys(names, stored), sorted({*places.values()} - {*used})
@@ -120,20 +116,20 @@ def stream_of(columns: Sequence[tuple[str, Any]]) -> Stream:
     count = max((part.shape[0] if hasattr(part, "shape") else len(part) for part in parts), default=0)
     size = sum(max(count, part.size if hasattr(part, "size") else part.nbytes // 8) for part in parts)
     step = max(_LEAST_ROWS, cells.BATCH_CELLS * count // max(1, size))
-    pieces = [partial(_piece, by_name, slice(start, start + step)) for start in range(0, count, step)]
-    return Stream(schema, pieces, count, in_memory=True)
 
+    def piece(start: int, names: Sequence[str]) -> cells.Batches:
+        # A batch without columns would have no length.
+        names = names or schema.names[:1]
+        yield pa.record_batch({name: _arrow(by_name[name][start : start + step]) for name in names})
 
-def _piece(columns: Mapping[str, Any], rows: slice, names: Sequence[str]) -> cells.Batches:
-    names = list(names) or list(columns)[:1]  # A batch without columns would have no length.
-    yield pa.record_batch([_arrow(columns[name][rows]) for name in names], names)
+    return Stream(schema, [partial(piece, start) for start in range(0, count, step)], count, in_memory=True)
 
 
 def _arrow(part: Any) -> pa.Array:
     if isinstance(part, pa.ChunkedArray):
         part = part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
     if isinstance(part, pa.Array):
-        return cells.without_views(part)
+        return cells.plain(part)
     if hasattr(part, "indptr"):
         count, offsets = part.shape[0], pa.array(part.indptr, pa.int32())
         stored = [pa.ListArray.from_arrays(offsets, _arrow(one)) for one in (part.indices, part.data)]
@@ -148,22 +144,21 @@ def _arrow(part: Any) -> pa.Array:
 
 
 def _from_pandas(frame: Any, selection: Selection, where: str | None) -> Stream:
-    names, series = declared_names(frame), [column for _, column in frame.items()]
-    usable = {*selection.candidates(names), *selection.roles, *filter(partial(mentions, where), names)}
-    pairs = list(zip(names, series, strict=True))
-    columns = [(name, _pandas_column(one, name, selection, name in usable)) for name, one in pairs]
-    unit = selection.unit or ""
-    ids = dict(columns).get(unit) if unit else None
-    unasked = set(selection.candidates(names) if selection.columns is None else ())
+    names, unit = declared_names(frame), selection.unit
+    features = set(selection.candidates(names))
+    usable = {*features, *selection.roles, *filter(partial(mentions, where), names)}
+    given = list(zip(names, (series for _, series in frame.items()), strict=True))
+    columns = [(name, _pandas_column(series, name, selection, name in usable)) for name, series in given]
     # Without one person's cells a column of objects could be empty, and so have another type.
-    for (name, column), one in zip(columns, series, strict=True):
+    for (name, column), (_, series) in zip(columns, given, strict=True):
+        is_unasked = name in features and selection.columns is None
         shows = name in selection.categories and selection.private
-        if one.dtype == object and (shows or (name in unasked and cells.is_feature(column.type))):
-            filled = np.flatnonzero(one.notna())
+        if series.dtype == object and (shows or (is_unasked and cells.is_feature(column.type))):
+            filled: Any = np.flatnonzero(series.notna())
             if column.type.num_fields:  # Arrays of None have no type either.
                 filled = np.unique(pc.list_parent_indices(column).filter(column.flatten().is_valid()))
-            people = filled if ids is None else keys.two_people(_arrow(ids[:]).take(filled), unit)
-            if len(filled) and len(people) < 2:
+            ids = _arrow(dict(columns)[unit][:]).take(filled) if unit in names and unit else None
+            if len(filled) and len(filled if ids is None else keys.some_people(ids, str(unit), 2)) < 2:
                 raise InputError(f'Column "{name}" has too few values to tell its type. Cast it to one.')
     return replace(stream_of(columns), count=len(frame))
 
@@ -203,9 +198,7 @@ def _from_objects(objects: np.ndarray, name: str, selection: Selection, named: b
         stray = selection.lenient and (len(kinds) > 1 or sum(cell is not None for cell in objects) < 2)
         tolerated = named and not arrays and not selection.strict and (numbers or stray)
         if tolerated or (kinds == numbers and (kinds or named)):
-            return pa.array(
-                [float(cell) if type(cell) in numbers else None for cell in objects], pa.float64()
-            )
+            return pa.array([float(cell) if type(cell) in numbers else None for cell in objects], "f8")
     if any(issubclass(kind, datetime) for kind in kinds):
         zoned = {cell.tzinfo is None for cell in objects if isinstance(cell, datetime)}
         return pa.array(objects) if len(zoned) == len(kinds) == 1 else None

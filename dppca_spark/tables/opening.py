@@ -6,33 +6,35 @@ import importlib.util
 import os
 import re
 import sys
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from dppca_spark.backends.local import LocalBackend
-from dppca_spark.core.fold import Backend, Output, Packet, Shuffle
+from dppca_spark.core.fold import Backend
 from dppca_spark.errors import InputError, OptionError
 from dppca_spark.files import canonical, locate, refusing
-from dppca_spark.tables import cells, csv, keys, memory, parquet, survey
+from dppca_spark.tables import csv, keys, listing, memory, parquet, survey
 from dppca_spark.tables.cells import Stream
 from dppca_spark.tables.layout import Layout, Selection, choose_layout, mentions
-from dppca_spark.tables.listing import Listing, Source, format_of_log, is_input, list_files, named_csv
+from dppca_spark.tables.listing import File, Source, is_input
 from dppca_spark.tables.listing import named_version as named_version
-from dppca_spark.tables.partition import in_partition
 
 SMALL_BYTES = 256 << 20
 """Local files up to this size are read in this process sooner than a JVM starts and reads them."""
 TEXT_OPTIONS = ("delimiter", "encoding", "decimal", "skip_rows", "names", "escape")
-_PLATFORMS = {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION", "PYSPARK_GATEWAY_PORT", "MASTER"}
+_PLATFORMS = {
+    "SPARK_REMOTE",
+    "DATABRICKS_RUNTIME_VERSION",
+    "PYSPARK_GATEWAY_PORT",
+    "MASTER",
+    "SPARK_CONF_DIR",
+}
 """Environment variables which show that Spark has been set up for this job."""
 _SPARK_TAKES = {"csv": TEXT_OPTIONS[:3], "json": TEXT_OPTIONS[1:3], "xml": TEXT_OPTIONS[1:3]}
-_VOTING_BUCKETS = 16
+Opened = tuple[Any, bool]
+"""A Frame of Spark's, or a Stream to which `where` is still to be applied, and whether it is read on Spark."""
 
 
 class Table(NamedTuple):
@@ -42,8 +44,7 @@ class Table(NamedTuple):
 
 def open_table(source: Any, reading: Any, selection: Selection, engine: str | None) -> Table:
     """The table for a fit. Only text files, and arrays of an undeclared length, are read here."""
-    plain = is_input(source) or reading.where
-    matrix = None if plain else memory.packed(source, selection)
+    matrix = None if is_input(source) or reading.where else memory.packed(source, selection)
     table, on_spark = open_rows(matrix[0] if matrix else source, reading, selection, engine, for_fit=True)
     if isinstance(table, Stream) and on_spark and (reading.where or table.in_memory):
         names = table.schema.names
@@ -52,17 +53,11 @@ def open_table(source: Any, reading: Any, selection: Selection, engine: str | No
         backend = spark().of_stream(table, reading.where, selection, needed).backend()
     else:
         backend = _backend(table, on_spark) if isinstance(table, Stream) else table.backend()
-    votes = partial(_lengths, backend, selection.unit)
-    return Table(backend, matrix[1] if matrix else choose_layout(table, selection, votes))
+    return Table(backend, matrix[1] if matrix else choose_layout(table, selection, backend))
 
 
-def open_rows(
-    source: Any, reading: Any, selection: Selection, engine: str | None, for_fit: bool = False
-) -> tuple[Any, bool]:
-    """The selection's partition with all its columns, and whether it is to be read on Spark.
-
-    It is a Stream, to which `where` is still to be applied, or a Frame of Spark's.
-    """
+def open_rows(source: Any, reading: Any, selection: Selection, engine: Any, for_fit: bool = False) -> Opened:
+    """The selection's partition, with all its columns."""
     if engine not in (None, "spark", "local"):
         raise OptionError(f"`engine` must be spark or local, not {engine!r}.")
     if not is_input(source):
@@ -73,7 +68,7 @@ def open_rows(
         if is_frame:
             return spark().of_frame(source, reading.where, selection), True
         stream = source if isinstance(source, Stream) else memory.as_stream(source, selection, reading.where)
-        return in_partition(stream, selection), on_spark
+        return keys.in_partition(stream, selection.partition_by, selection.partition), on_spark
     if engine != "local" and "PYSPARK_GATEWAY_PORT" in os.environ:
         spark().start()  # YARN gives a driver 100 s to start Spark, and a store can take longer to list.
     place = _with_format(Source.of(source, reading.format))
@@ -110,39 +105,32 @@ def spark() -> Any:
     return spark
 
 
-def has_spark() -> bool:
-    return importlib.util.find_spec("pyspark") is not None
-
-
-def _open_files(
-    place: Source, reading: Any, selection: Selection, engine: str | None, for_fit: bool
-) -> tuple[Any, bool]:
+def _open_files(place: Source, reading: Any, selection: Selection, engine: Any, for_fit: bool) -> Opened:
     on_spark = _on_spark(engine, reading.where and "`where`")
-    listing, column = list_files(place.name), selection.partition_by
-    if not listing.files:
+    found = listing.list_files(place.name, selection.partition_by, selection.partition)
+    if not (found.files or found.others):
         # A folder to which no row was written. Refusing it would tell a private count.
-        if not (selection.private_count and selection.columns is not None):
+        if not selection.private_count or selection.columns is None:
             raise InputError(f"The input {place} holds no data files.")
         kinds = {name: pa.string() if name in selection.roles else pa.float64() for name in selection.named}
         return Stream(pa.schema(kinds), [], 0), False
-    if column and selection.partition is not None:
-        listing = listing.only(column, selection.partition)
     if on_spark and engine is None and not reading.where:
         # The files' size would tell of a private count, so then it plays no part.
-        small = selection.private_count or selection.per_unit == "rows" or listing.size <= SMALL_BYTES
+        small = selection.private_count or selection.per_unit == "rows" or found.size <= SMALL_BYTES
         on_spark = _spark_is_set_up() or place.scheme != "file" or not small
-    if _is_text(listing):
-        text, delimiter = csv.open_csv(listing, reading, selection)
-        backend, names = _backend(text, on_spark), text.schema.names
-        marks = (reading.decimal, delimiter)
-        types = survey.survey(backend, names, listing.keys, selection, reading.where, *marks)
-        table = types.applied(text)
+    first = (found.files or found.others)[0]
+    if _is_text(first):
+        text, delimiter = csv.open_csv(found, reading, selection)
+        how = (selection, reading.where, reading.decimal, delimiter)
+        types = survey.survey(_backend(text, on_spark), text.schema.names, first.folders, *how)
+        table = replace(types, encoding_assumed=reading.encoding is None).applied(text)
     else:
         _refuse_given(reading, TEXT_OPTIONS, "Parquet or Feather")
-        table = parquet.open_parquet(listing, selection, reading.where, for_fit and not reading.where)
+        table = parquet.open_parquet(found, selection, reading.where, for_fit and not reading.where)
         if on_spark and place.scheme != "file" and not spark().executors_can_read(table):
             return spark().load(replace(place, format="parquet"), reading, selection), True
-    return in_partition(replace(table, check_unchanged=listing.check_unchanged), selection), on_spark
+    table = replace(table, check_unchanged=found.check_unchanged)
+    return keys.in_partition(table, selection.partition_by, selection.partition), on_spark
 
 
 class _WatchedBackend(LocalBackend):
@@ -163,10 +151,9 @@ def _backend(table: Stream, on_spark: bool) -> Any:
     return spark().files_backend(table) if on_spark else _WatchedBackend(table)
 
 
-def _is_text(listing: Listing) -> bool:
-    """By the first file's opening bytes. Each reader refuses a file of the other kind."""
-    file = (listing.files or listing.others)[0]
-    with refusing("read", str(file)), listing.filesystem.open_input_stream(file.path, None) as stream:
+def _is_text(file: File) -> bool:
+    """By its opening bytes. Each reader refuses a file of the other kind."""
+    with refusing("read", str(file)), file.filesystem.open_input_stream(file.path, None) as stream:
         is_binary = re.match(rb"PAR[1E][\x00-\x1f]|ARROW1\0", stream.read(8))
     return not (is_binary or file.path.lower().endswith(".parquet"))
 
@@ -176,9 +163,9 @@ def _with_format(source: Source) -> Source:
     if source.format or source.kind != "path":
         return source
     if not source.openable:
-        return replace(source, format="csv") if named_csv(source.name) else source
+        return replace(source, format="csv") if listing.named_csv(source.name) else source
     filesystem, path = locate(source.name)
-    return replace(source, format=format_of_log(filesystem, f"{path}/_delta_log"))
+    return replace(source, format="delta") if listing.is_log(filesystem, f"{path}/_delta_log") else source
 
 
 def _needs_sparks_reader(source: Source, reading: Any) -> str | None:
@@ -191,45 +178,21 @@ def _needs_sparks_reader(source: Source, reading: Any) -> str | None:
 
 def _on_spark(engine: str | None, need: str | None) -> bool:
     """Whether Spark may run it, given what `need`s Spark. Refuses what cannot be done."""
+    has_spark = importlib.util.find_spec("pyspark") is not None
     if need and engine == "local":
         raise OptionError(f'{need} needs Spark. Use `engine="spark"`.')
-    if (need or engine == "spark") and not has_spark():
+    if (need or engine == "spark") and not has_spark:
         raise OptionError(f"{need or 'The Spark engine'} needs pyspark. Install the spark extra.")
-    return engine != "local" and has_spark()
+    return engine != "local" and has_spark
 
 
 def _spark_is_set_up() -> bool:
     sql = sys.modules.get("pyspark.sql")
-    master = os.environ.keys() & _PLATFORMS or "--master" in os.environ.get("PYSPARK_SUBMIT_ARGS", "")
-    master = master or "SPARK_CONF_DIR" in os.environ
+    is_told = os.environ.keys() & _PLATFORMS or "--master" in os.environ.get("PYSPARK_SUBMIT_ARGS", "")
     defaults = os.path.join(os.environ.get("SPARK_HOME", os.devnull), "conf", "spark-defaults.conf")
-    return bool(master or os.path.exists(defaults) or (sql and sql.SparkSession.getActiveSession()))
+    return bool(is_told or os.path.exists(defaults) or (sql and sql.SparkSession.getActiveSession()))
 
 
 def _refuse_given(reading: Any, names: Any, reader: str) -> None:
     for name in (name for name in names if getattr(reading, name) is not None):
         raise OptionError(f"`{name}` does not apply to {reader}. Leave it out.")
-
-
-def _lengths(backend: Backend, unit: str | None, name: str) -> Counter[int]:
-    """The votes on an array column's length. A row has one, and a person one for each length that they have."""
-
-    def votes(lengths: np.ndarray) -> dict[str, Any]:
-        return {str(one["values"]): one["counts"] for one in pa.array(lengths).value_counts().to_pylist()}
-
-    def scan(batches: cells.Batches, _: int) -> Output:
-        for batch in batches:
-            lengths = cells.lengths(batch.column(name))
-            if unit is None:
-                yield votes(lengths)
-                continue
-            ballots = np.column_stack([keys.person_keys(batch.column(unit), unit).view(np.int64), lengths])
-            buckets = ballots[:, 0] % _VOTING_BUCKETS
-            yield from (Packet(int(bucket), ballots[buckets == bucket]) for bucket in np.unique(buckets))
-
-    def tally(packets: Iterator[Packet], _: int) -> Output:
-        yield votes(np.unique(np.concatenate([packet.data for packet in packets]), axis=0)[:, 2])
-
-    shuffles = [] if unit is None else [Shuffle(_VOTING_BUCKETS, tally)]
-    totals = backend.fold(scan, [name] if unit is None else [name, unit], shuffles)
-    return Counter({int(length): int(count) for length, count in totals.items() if length != "-1"})

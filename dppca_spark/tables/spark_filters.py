@@ -20,7 +20,7 @@ from pyspark.sql import functions as F
 from dppca_spark.backends.failures import analysis_reason
 from dppca_spark.errors import InputError, OptionError, RunError, suggestion
 from dppca_spark.files import masked
-from dppca_spark.tables import partition
+from dppca_spark.tables import keys
 
 # Text, quoted names and comments, as Spark's lexer finds them. Raw text, r'...', has no escapes.
 _QUOTED = re.compile(
@@ -92,7 +92,7 @@ def near_partition(frame: DataFrame, column: str, key: str) -> DataFrame:
     """The partition's rows, by a condition that lets Spark skip files. A column of text may keep others too."""
     places = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
     cells, kind = F.col(f"c{frame.columns.index(column)}"), frame.schema[column].dataType
-    times = partition.span(key)
+    times = keys.span(key)
     if isinstance(kind, types.StringType):
         # The detour through bytes drops a collation, which may not allow patterns.
         near = _may_spell(cells if kind == types.StringType() else cells.cast("binary").cast("string"), key)
@@ -110,9 +110,9 @@ def near_partition(frame: DataFrame, column: str, key: str) -> DataFrame:
 
 
 def _may_spell(text: Column, key: str) -> Column:
-    """True for all text that `partition.selected` takes, and for little else."""
-    times, starts = partition.span(key), {key, " "}
-    if re.fullmatch(partition.NUMBER, key):
+    """True for all text that `keys.selected` takes, and for little else."""
+    times, starts = keys.span(key), {key, " "}
+    if re.fullmatch(keys.NUMBER, key):
         return text.contains(key.lstrip("-"))
     if key in ("true", "false"):
         return F.lower(text).contains(key)
@@ -122,7 +122,7 @@ def _may_spell(text: Column, key: str) -> Column:
         days = [date.fromordinal(min(day, date.max.toordinal())) for day in (first - 1, first, last + 1)]
         starts |= {f"{d.year}-{d.month:0{m}}-{d.day:0{n}}" for d in days for m in (1, 2) for n in (1, 2)}
         starts |= {f"{times[0].year}-{times[0].month:0{m}}" for m in (1, 2) if last > first}
-    elif re.fullmatch(partition.TIME_SHAPED, key):
+    elif re.fullmatch(keys.TIME_SHAPED, key):
         starts.add(key[:5])
     return reduce(operator.or_, map(text.startswith, sorted(starts)))
 

@@ -25,9 +25,8 @@ from dppca_spark.backends.session import current, silence_query_logs
 from dppca_spark.backends.spark import Input, SparkBackend
 from dppca_spark.errors import InputError
 from dppca_spark.tables.cells import BATCH_CELLS, VECTOR_FIELDS, Batches, Stream, stored_type
-from dppca_spark.tables.keys import SPACES
+from dppca_spark.tables.keys import SPACES, key_of, require_column, selected
 from dppca_spark.tables.layout import WIDEST, Selection
-from dppca_spark.tables.partition import key_of, require_column, selected
 from dppca_spark.tables.spark_filters import filtered, near_partition, watch
 
 _NO_ARROW_TYPE = pa.binary(0)

@@ -17,20 +17,21 @@ import pyarrow.compute as pc
 
 from dppca_spark.errors import InputError
 from dppca_spark.tables import keys
-from dppca_spark.tables.cells import Batches, Piece, Stream
-from dppca_spark.tables.keys import matches
+from dppca_spark.tables.cells import Batches, Piece, Stream, distinct, matches
 from dppca_spark.tables.layout import MAX_WIDTH, Selection, mentions
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N", "?", "-", ".")
+UNDECODED = "\ufffd"
+"""What stands for a byte that is not UTF-8."""
+NAME_ENCODING = 'Name the encoding, such as `encoding="cp1252"` for Excel on a western Windows.'
 STRAY = 10
 """Up to one cell in this many is "nearly none"."""
 
 _PLAIN = r"(\d+(MARK\d*)?|MARK\d+)([eE][+-]?\d+|%)?"
 _GROUPED = r"([1-9]\d{0,2}((GAP\d{3})+|([ ']\d{3})+)|[1-9]\d?(GAP\d\d)+GAP\d{3})(MARK\d*)?%?"
-_NUMBER = {
-    "point": f"^[+-]?({_PLAIN}|{_GROUPED})$".replace("MARK", r"\.").replace("GAP", ","),
-    "comma": f"^[+-]?({_PLAIN}|{_GROUPED})$".replace("MARK", ",").replace("GAP", r"\."),
-}
+_SIGNED = f"^[+-]?({_PLAIN}|{_GROUPED})$"
+_NUMBER = {"point": _SIGNED.replace("MARK", r"\.").replace("GAP", ",")}
+_NUMBER["comma"] = _SIGNED.replace("MARK", ",").replace("GAP", r"\.")
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}%?$"
 _CODES = (
     "USD|EUR|GBP|JPY|CNY|RMB|CHF|CAD|AUD|NZD|HKD|SGD|INR|KRW|SEK|NOK|DKK|ISK|PLN|CZK|HUF|RON|BGN|RUB|UAH|TRY|BRL|"
@@ -40,8 +41,7 @@ _CODES = (
 # A code stands apart from its digits, since CAD1 or Rs12 may be a name.
 _BEFORE = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|(?:{_CODES}) )"
 _AFTER = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|[円元원]| (?:{_CODES}))"
-_PLAIN_FORMS = "0123456789.,---'   "
-_LOOKALIKES = dict(zip("０１２３４５６７８９．，－−–’\xa0\u2009\u202f", _PLAIN_FORMS, strict=True))
+_LOOKALIKES = dict(zip("０１２３４５６７８９．，－−–’\xa0\u2009\u202f", "0123456789.,---'   ", strict=True))
 _REWRITES = (
     # Spreadsheets' accounting formats write zero as a dash beside the currency, or else padded just so.
     (rf"^ - $|^ -   $|^\s*(?:{_BEFORE} *-[ ?]*|-[ ?]*{_AFTER})\s*$|^\s*(?i:false)\s*$", "0"),
@@ -51,9 +51,7 @@ _REWRITES = (
     (r"^\( *([\d.,].*?) *\)$|^([\d.,].*?) *-$|^- +([\d.,].*)", r"-\1\2\3"),
     (" %$", "%"),
 )
-_AMOUNT = (
-    r"^[-+(]?(\p{Sc} *\d[\d., ]*[^\d\s]{1,4}|\d+ [^\d\s]{1,3}|(\D{1,4} )?\d[\d,. ]*[.,]\d+ *[^\d\s]{0,5})$"
-)
+_AMOUNT = r"^[-+(]?(\p{Sc} *\d[\d., ]*[^\d\s]+|\d+ [^\d\s]{1,3}|(\D{1,4} )?\d[\d,. ]*[.,]\d+ *[^\d\s]{0,5})$"
 _NO_AMOUNT = r"^[\d.,]*$|(?i)\d *[ap]\.?m\.?$"
 _PLAINLY_TEXT = r"[A-Za-z]{6}|[A-DF-Za-df-z]\d|\d[-/:]\d"
 """A long word, a code or a date. Passing over such cells only saves time."""
@@ -80,8 +78,14 @@ class Types:
     numeric: Collection[str]
     decimal: str
     selection: Selection
+    encoding_assumed: bool = False
+    """Then a column in use is refused if it holds undecoded bytes. Excel's plain CSV has some in unused text."""
 
     def convert(self, name: str, cells: pa.Array) -> pa.Array:
+        if name in self.numeric and (values := _plain(cells, self.decimal)) is not None:
+            return values
+        if self.encoding_assumed and pc.match_substring(cells, UNDECODED).true_count:
+            raise InputError(f'Column "{name}" is not UTF-8 text. {NAME_ENCODING}')
         if name in self.numeric:
             return parse_numbers(cells, self.decimal)
         trimmed = pc.utf8_trim_whitespace(cells)
@@ -96,8 +100,7 @@ class Types:
 
     def _converted(self, piece: Piece, names: Sequence[str]) -> Batches:
         for batch in piece(names):
-            read = batch.schema.names
-            yield pa.record_batch(list(map(self.convert, read, batch.columns)), read)
+            yield pa.record_batch({n: self.convert(n, batch[n]) for n in names}) if names else batch
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
@@ -106,10 +109,8 @@ def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
     >>> parse_numbers(pa.array(["1.234,5 €", "(7)", "50%", "true", "n/a"]), "comma").to_pylist()
     [1234.5, -7.0, 0.5, 1.0, None]
     """
-    if (values := _plain(cells, decimal)) is not None:
-        return values
-    distinct, places = keys.distinct(cells, "")
-    text = _undecorated(distinct)
+    values, places = distinct(cells)
+    text = _undecorated(values)
     text = pc.if_else(pc.match_substring_regex(text, _NUMBER[decimal]), text, None)
     thousands = "," if decimal == "point" else "."
     for old, new in ((thousands, ""), (" ", ""), ("'", ""), (",", "."), ("%", "e-2")):
@@ -143,42 +144,35 @@ def survey(
     named = features if selection.columns is not None else []
     counted = compared if named and (decimal or (settled and selection.lenient)) else features + compared
     unit = selection.unit if selection.unit in names else None
-    reads = counted + [unit] * (unit is not None)
+    reads = [*counted, unit] if unit else counted
     totals = backend.fold(partial(_count, counted, unit, not settled), reads) if counted else {}
     tallies = {name: Tally(*totals.get(f"tally {name}", ())) for name in counted}
     if counted and not totals and not selection.private_count:
         raise InputError("The table has a header but no rows.")
-    numeric = set(named)
-    for name in (name for name in counted if name not in numeric):
-        people = len(set(totals.get(f"people {name}", ()))) if unit else None
-        if _is_numeric(name, tallies[name], people):
-            numeric.add(name)
+    people = {name: len(set(totals.get(f"people {name}", ()))) for name in counted if unit}
+    numeric = {*named, *(n for n in counted if n not in named and _is_numeric(n, tallies[n], people.get(n)))}
     voters = {name: tally for name, tally in tallies.items() if name in numeric}
     return Types(numeric, decimal or _decimal_mark(voters, settled, selection), selection)
 
 
 def _count(names: Sequence[str], unit: str | None, voting: bool, batches: Batches, _: int) -> Iterator[Any]:
     """Each column's tally, and up to two of the people who have a number in it."""
-    people: dict[str, set[tuple[int, ...]]] = {name: set() for name in names}
-    for batch in batches:
-        totals = {}
-        for name in names:
-            cells = batch.column(name).cast(pa.string())
-            if not voting and (values := _plain(cells, "point")) is not None:
-                is_number = values.is_valid().to_numpy(zero_copy_only=False)
-                totals[f"tally {name}"] = np.array(Tally(*[is_number.sum()] * 2))
-            else:
-                distinct, places = keys.distinct(cells, name)
-                kinds = _kinds(distinct)
-                totals[f"tally {name}"] = kinds @ np.bincount(places, minlength=len(distinct))
-                is_number = kinds[1][places]
-            if unit and len(people[name]) < 2:
-                # 17,0 may be 17. Taking too many spellings for one person can only lead to a refusal.
-                ids = pc.replace_substring_regex(
-                    batch.column(unit).filter(pa.array(is_number)), r",0+\s*$", ""
-                )
-                people[name] |= keys.two_people(ids, unit)
-        yield totals
+    people: dict[str, set[Any]] = {name: set() for name in names}
+    for batch, name in ((batch, name) for batch in batches for name in names):
+        cells = batch[name].cast(pa.string())
+        if not voting and (values := _plain(cells, "point")) is not None:
+            is_number = values.is_valid().to_numpy(zero_copy_only=False)
+            yield {f"tally {name}": np.array(Tally(filled=is_number.sum(), numbers=is_number.sum()))}
+        else:
+            values, places = distinct(cells)
+            # An undecoded byte may be a currency or a space. Its column must not pass for text, and go unused.
+            kinds = _kinds(pc.replace_substring(values, UNDECODED, ""))
+            is_number = kinds[1][places]
+            yield {f"tally {name}": kinds @ np.bincount(places, minlength=len(values))}
+        if unit and len(people[name]) < 2:
+            # 17,0 may be 17. Taking too many spellings for one person can only lead to a refusal.
+            ids = pc.replace_substring_regex(batch[unit].filter(pa.array(is_number)), r",0+\s*$", "")
+            people[name].update(keys.some_people(ids, unit, 2))
     yield {f"people {name}": list(found) for name, found in people.items() if found}
 
 
@@ -235,18 +229,14 @@ def _plain(cells: pa.Array, decimal: str) -> pa.Array | None:
         if pc.any(pc.match_substring(cells, ".")).as_py():
             return None
         cells = pc.replace_substring(cells, ",", ".")
+    marked = pc.is_in(cells, pa.array(MISSING, cells.type))
+    cells = pc.if_else(marked, None, cells) if marked.true_count else cells
     try:
-        # A cast that fails is slow, so a few cells go first.
-        pc.cast(_without_missing(cells[:32]), pa.float64())
-        values = pc.cast(_without_missing(cells), pa.float64())
+        cells[:32].cast(pa.float64())  # A cast that fails is slow, so a few cells go first.
+        values = cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
-    return values if pc.all(pc.is_finite(values), min_count=0).as_py() else None
-
-
-def _without_missing(cells: pa.Array) -> pa.Array:
-    marked = pc.is_in(cells, pa.array(MISSING, cells.type))
-    return pc.if_else(marked, None, cells) if pc.any(marked).as_py() else cells
+    return None if pc.is_finite(values).false_count else values
 
 
 def _undecorated(cells: pa.Array) -> pa.Array:

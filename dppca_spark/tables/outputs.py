@@ -1,22 +1,41 @@
-"""A function of each row, applied to any kind of table. The result comes back in the same kind of table."""
+"""A function of each row, added to any kind of table, and such a table written to files or a catalog.
+
+Nothing here is private, and no guarantee rests on it. An output is written whole or not at all, and never over an
+input or a ledger.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import csv
+import io
+import json
+import os
+import re
+import secrets
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
 
-from dppca_spark.errors import InputError, warn
-from dppca_spark.tables import cells, keys, memory
+from dppca_spark import files
+from dppca_spark.errors import InputError, OptionError, warn
+from dppca_spark.tables import cells, listing, memory, parquet
 from dppca_spark.tables.cells import Batches, Stream
-from dppca_spark.tables.layout import PACKED, Layout, require_columns, require_unique
-from dppca_spark.tables.listing import is_input
+from dppca_spark.tables.layout import PACKED, Layout, Selection, require_columns, require_unique
+from dppca_spark.tables.listing import Source, is_input
 from dppca_spark.tables.opening import open_rows, spark
+
+_SPARK_PART = re.compile(r"\.?(part-.*\.parquet|_SUCCESS|_(started|committed)_\w+)(\.crc)?|\.DS_Store")
+_FORMULA = r"^([\t\r]|\s*[-+=@＝＋－＠])"
+_SIGNED_NUMBER = r"^ *[-+]([$€£]?[\d.,][\d.,' \x{a0}\x{202f}]*([eE][-+]?\d+)?[%€]?)? *$"
 
 
 @dataclass(frozen=True)
@@ -72,14 +91,15 @@ class Scorer:
         from scipy import sparse
 
         layout, unit = self.layout, str(self.layout.unit)
-        parts = [(layout.ids(one), layout.rows(one), _ids(one, unit)) for one in batches if len(one)]
+        parts = [(layout.ids(one), layout.rows(one), one[unit]) for one in batches if len(one)]
         if not parts:
             return
         found, read, written = zip(*parts, strict=True)
         people, records = np.concatenate(found), sparse.vstack(read).tocoo()
         whole = pa.Array.from_buffers(pa.binary(16), len(people), [None, pa.py_buffer(people)])
-        owners = keys.distinct(whole, unit)[1]
-        ids = pa.chunked_array(written).take(np.unique(owners, return_index=True)[1]).combine_chunks()
+        owners = cells.distinct(whole)[1]
+        ids = pa.chunked_array([pc.take(*cells.distinct(some)) for some in written])  # Without dictionaries.
+        ids = ids.take(np.unique(owners, return_index=True)[1]).combine_chunks()
         rows = sparse.csr_array((records.data, (owners[records.row], records.col)), (len(ids), self.width))
         rows = rows.sign() if layout.per_unit == "any" else rows
         if warns and not rows.nnz:
@@ -175,6 +195,8 @@ def _by_position(scorer: Scorer, values: Any) -> tuple[Scorer, Stream]:
     if choice and width - choice["width"] in (0, len(choice["unused"])):
         if width > choice["width"]:
             values = values[:, np.delete(np.arange(width), choice["unused"])]
+        if isinstance(layout.selection.missing_values, dict):
+            raise InputError("The release has `missing_values` by column. Pass a table with their names.")
         whole = replace(layout, sources={PACKED: choice["width"]}, selection=_chosen_alone(layout).selection)
         return scorer.reading(whole), memory.stream_of([(PACKED, values)])
     layout = _chosen_alone(layout) if layout.chosen else layout
@@ -207,11 +229,6 @@ def _check(table: Any, scorer: Scorer, features: Sequence[str], kept: Sequence[s
         raise InputError(f'The table already has a column "{name}". Rename or drop it first.')
 
 
-def _ids(batch: pa.RecordBatch, unit: str) -> pa.Array:
-    """As they are written, but not as dictionaries, which cannot always be joined."""
-    return pc.take(*keys.distinct(batch[unit], unit))
-
-
 def _nullable(results: np.ndarray) -> list[pa.Array]:
     return [pa.array(column, mask=np.isnan(column)) for column in np.ascontiguousarray(results.T)]
 
@@ -233,3 +250,127 @@ def _like(given: Any, table: pa.Table) -> Any:
     if isinstance(given, pa.RecordBatch):
         return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
     return type(given)(table) if type(given).__module__.startswith("polars.dataframe") else table
+
+
+def check_table_output(output: str, overwrite: bool, engine: str | None, source: Any) -> str | None:
+    """Refuse, before the run, an output that cannot be written. Returns the engine that can write it."""
+    place = Source.of(output)
+    if is_input(source) and _overlaps(place, Source.of(source)):
+        raise InputError(f"The output {place} is the input, holds it or lies in it. Choose another place.")
+    if place.openable and not place.format:
+        _check_path(output, overwrite)
+        return engine
+    if place.kind == "jdbc" or _is_csv(place) or engine == "local":
+        raise OptionError(f'Cannot write to {place}. With `engine="spark"`, Parquet or a table: may do.')
+    return "spark"  # It checks the place when it writes.
+
+
+def write_table(table: Any, output: str, overwrite: bool) -> None:
+    """A Stream or a DataFrame as CSV to a .csv path, to a catalog as table:name, and as Parquet otherwise."""
+    place = Source.of(output)
+    if isinstance(table, Stream):
+        _write_file(table, table.schema.names, place, overwrite)
+    elif _is_csv(place):
+        with _draft_folder(place) as draft:  # The driver joins Spark's parts into one file.
+            numbered = table.toDF(*(f"c{number}" for number in range(len(table.columns))))
+            spark().write_parts(numbered, place.beside(draft))
+            parts = listing.list_files(place.beside(draft))
+            parts.files.sort(key=lambda file: len(file.path))  # part-100000 follows part-99999.
+            joined = parquet.open_parquet(parts, Selection(), None, False)
+            _write_file(joined, table.columns, place, overwrite)
+    elif place.scheme == "file" and not place.format:
+        with _draft_folder(place) as draft:
+            spark().write_parts(table, place.beside(draft))
+            _check_path(output, overwrite)
+            _replace(files.canonical(output).rstrip("/"), draft)
+    else:
+        spark().write_in_place(table, place, overwrite)
+
+
+def _is_csv(output: Source) -> bool:
+    return output.kind == "path" and output.format is None and output.name.lower().endswith(".csv")
+
+
+def _check_path(output: str, overwrite: bool) -> None:
+    filesystem, path = files.locate(output)
+    path = os.path.realpath(path) if filesystem.type_name == "local" else path
+    if any(listing.is_log(filesystem, f"{one}/dppca_ledger=accounts") for one in listing.parents(f"{path}/")):
+        raise InputError(f"The output {output} is a ledger or part of one. Choose another place.")
+    names = files.names_in(output)
+    if names is None:
+        files.check_writable(output.rstrip("/"), overwrite)
+    elif not overwrite or not all(map(_SPARK_PART.fullmatch, names)):
+        raise InputError(f"The folder {output} exists. `overwrite=True` replaces only one of Spark's parts.")
+
+
+def _overlaps(output: Source, source: Source) -> bool:
+    """Whether one is the other or lies in it. A glob stands for all that it could match."""
+    if {output.kind, source.kind} != {"path"}:
+        return len({str(one).replace("`", "").lower().partition("@")[0] for one in (output, source)}) == 1
+    target, origin = files.canonical(output.name), files.canonical(source.name.partition("**")[0] or ".")
+    steps = zip(target.split("/")[:-1], origin.split("/")[:-1], strict=False)
+    return all(name == pattern or fnmatchcase(name, pattern) for name, pattern in steps)
+
+
+@contextmanager
+def _draft_folder(output: Source) -> Iterator[str]:
+    """A path in a new folder beside the output, which only this user may enter. It is removed afterwards."""
+    filesystem, path = files.locate(output.name)
+    is_local = output.scheme == "file"
+    folder = f"{os.path.dirname(os.path.realpath(path) if is_local else path)}/.dppca-{secrets.token_hex(8)}"
+    with files.refusing("write", output.name):
+        if is_local:
+            os.mkdir(folder, 0o700)
+        try:
+            yield f"{folder}/draft"
+        finally:
+            with suppress(OSError):
+                filesystem.delete_dir(folder)
+
+
+def _replace(path: str, draft: str) -> None:
+    """A folder cannot be replaced in one step. So the old one steps aside, and comes back if need be."""
+    try:
+        with suppress(FileNotFoundError):
+            os.rename(path, f"{draft}.old")
+        os.rename(draft, path)
+    finally:
+        if os.path.exists(f"{draft}.old") and not os.path.exists(path):
+            os.rename(f"{draft}.old", path)
+
+
+def _write_file(table: Stream, names: Sequence[str], output: Source, overwrite: bool) -> None:
+    with files.draft(output.name.rstrip("/"), overwrite) as file:
+        if _is_csv(output):
+            header = io.StringIO()
+            csv.writer(header, lineterminator="\n").writerow(_for_csv(pa.array(names)).to_pylist())
+            file.write(header.getvalue().encode())
+            for batch in table.batches(table.schema.names):
+                plain = pa.record_batch(list(map(_for_csv, batch.columns)), table.schema.names)
+                pyarrow.csv.write_csv(plain, file, pyarrow.csv.WriteOptions(include_header=False))
+        else:
+            with pq.ParquetWriter(file, table.schema) as writer:
+                for batch in table.batches(table.schema.names):
+                    writer.write_batch(pa.record_batch(batch.columns, schema=table.schema))
+        table.check_unchanged()
+
+
+def _for_csv(column: pa.Array) -> pa.Array:
+    """Arrays as JSON, bytes as hexadecimal, and an apostrophe before text that a spreadsheet would run."""
+    column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    kind = cells.type_name(column.type)
+    if kind in (*cells.NUMERIC, "date", "timestamp"):
+        return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+    text = column if kind == "text" else pa.array(map(_spelled, column.to_pylist()), pa.string())
+    text = text.cast(pa.string())
+    runs = cells.matches(text, _FORMULA) & ~cells.matches(text, _SIGNED_NUMBER)
+    return pc.if_else(pa.array(runs), pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _spelled(value: Any) -> str | None:
+    if isinstance(value, dict) and list(value) == cells.VECTOR_FIELDS:
+        stored = dict(zip(value["indices"] or (), value["values"], strict=False))
+        value = value["values"] if value["type"] else [stored.get(at, 0.0) for at in range(value["size"])]
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=_spelled)
+    return None if value is None else value.hex() if isinstance(value, bytes) else str(value)
