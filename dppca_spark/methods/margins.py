@@ -19,6 +19,7 @@ from scipy.special import ndtri
 from dppca_spark.core.margin_terms import TICKS, Binned, Precision
 from dppca_spark.core.queries import Count, Histogram
 from dppca_spark.core.table import PrivateTable
+from dppca_spark.methods import schedule
 from dppca_spark.methods.frame import TINY, blend
 from dppca_spark.methods.moments import Moments
 
@@ -104,8 +105,9 @@ Margins = dict[str, Margin]
 
 
 def sample_size(table: PrivateTable, share: float) -> float:
-    """How many people the histograms need."""
-    return max(_SMALLEST_SAMPLE, _ENOUGH_PEOPLE * _noise(table, share))
+    """How many people the histograms take. More than the fit's sample holds would cost another pass."""
+    held = schedule.sample_size(len(table.columns), table.mu)
+    return min(max(_SMALLEST_SAMPLE, _ENOUGH_PEOPLE * _noise(table, share)), held)
 
 
 def measure(
