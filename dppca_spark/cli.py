@@ -255,6 +255,7 @@ def _job(path: str) -> dict[str, Any]:
 
 def _as_flag(name: str, value: Any) -> str | None:
     """An option as it is typed here."""
+    name = "rows" if name == "n" else name  # As `sample_rows` calls it.
     if name not in FLAGS or name in ("input", "release", "parts"):
         return None
     if value is ... or value is None or isinstance(value, bool):

@@ -208,7 +208,8 @@ class Reading(BaseModel, frozen=True, hide_input_in_errors=True, defer_build=Tru
             # Each of an option's types complains. The one that got furthest into the value says most.
             for fault in sorted(failed.errors(), key=lambda fault: -len(fault["loc"])):
                 name, cause = str(fault["loc"][0]), re.sub(r"^(Value error,|\w+) ", "", fault["msg"])
-                bad.setdefault(name, f"`{name}` {cause.replace('tuple', 'list')}.")
+                cause = "is empty" if "too_short" in fault["type"] else cause.replace("tuple", "list")
+                bad.setdefault(name, f"`{name}` {cause}.")
             options = cls.model_validate({name: one for name, one in values.items() if name not in bad})
         # A rule that names an unreadable option would only repeat the complaint.
         conflicts = [text for text in options._conflicts() if not bad.keys() & re.findall(r"`(\w+)", text)]

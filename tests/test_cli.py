@@ -95,6 +95,7 @@ def test_transform_adds_the_scores_of_a_fit(run):
         ("plan --rows 9 --epsilon 1", "--width"),
         ("plan --rows many --width 3 --epsilon 1", "--rows"),
         ("ledger init book.json --epsilon 9", "--exist-ok"),
+        (f"{CHARGED} --columns ''", "--columns is empty"),
         ("ledger", "--help"),
     ],
     ids=lambda text: repr(text[-30:]),
