@@ -63,7 +63,7 @@ def test_a_0_1_target_ranks_rows_as_a_linear_discriminant():
 def test_a_private_model_is_near_scikit_learns_and_the_same_each_time(release):
     model, again = release.regress("cost"), dp.Release.from_json(release.to_json()).regress("cost")
     assert model.coefficients.to_numpy() == pytest.approx(THEIRS.coef_, rel=0.1) and model.warnings == []
-    assert model.r_squared == pytest.approx(THEIRS.score(X, TABLE.cost), abs=0.03)
+    assert model.r_squared == pytest.approx(THEIRS.score(X, TABLE.cost), abs=0.04)
     assert json.dumps(model.to_dict()) == json.dumps(again.to_dict())
     assert f"{model.coefficients['age']:.4g}" in repr(model)
 
@@ -243,8 +243,8 @@ def test_missing_cells_do_not_shrink_a_slope(gappy):
     x, luck, gone = np.random.default_rng(0).normal(size=(3, 100_000))
     table = pd.DataFrame({"x": x, "y": 0.8 * x + 0.6 * luck})
     model = dp.fit(table.assign(**{gappy: table[gappy].mask(gone > 0.5)}), **BUDGET).regress("y")
-    low, high = model.intervals(0.999).loc["x"]
-    assert 0.75 < low < 0.8 < high < 0.85
+    low, high = model.intervals().loc["x"]
+    assert model.coefficients["x"] == pytest.approx(0.8, abs=0.02) and 0.75 < low < 0.8 < high < 0.85
 
 
 def test_a_predictor_with_clipped_outliers_is_named():

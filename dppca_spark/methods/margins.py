@@ -93,7 +93,7 @@ class Margin:
         """The counts, leaning on the curve. They end at the outermost bins that are likelier filled than empty."""
         counts, sigma = self.counts * (curve > 0), self.sigma
         expected = curve / curve.sum() * max(counts.sum(), counts.max(), 1.0)
-        evidence = min(sigma, _BLURRED * expected.sum()) ** 2
+        evidence = min(2 * sigma, _BLURRED * expected.sum()) ** 2
         filled = (counts > _SURE * sigma) | (expected * (counts - expected / 2) > evidence)
         within = np.maximum.accumulate(filled) & np.maximum.accumulate(filled[::-1])[::-1]
         believed = np.maximum(blend(expected, _DOUBT * expected, counts, np.array(sigma)), 0.0) * within
