@@ -147,7 +147,7 @@ def test_a_link_doubles_no_rows(spark, tmp_path, link):
         ("table:a b", {}, "backticks"),
         ("absent", {"format": "nonesuch"}, "connector"),
         ("absent", {"format": "orc"}, "does not exist"),
-        ("table:people", {"format": "delta", "schema": "a NUMBR"}, "schema"),
+        pytest.param(__file__, {"format": "csv", "schema": "a NUMBR"}, "schema", id="schema"),
         (f"jdbc:absent:{MARKER}", {"format": "jdbc", "reader_options": {"dbtable": "t"}}, "driver"),
     ],
 )
