@@ -1,4 +1,4 @@
-"""The public names: `fit`, `plan`, `merge` and `compare` as users call them, and the classes that they return."""
+"""`fit`, `plan`, `merge` and `compare`, as users call them."""
 
 from __future__ import annotations
 
@@ -8,46 +8,15 @@ from typing import Any
 
 from dppca_spark import files, run
 from dppca_spark.backends.failures import process_failures
-from dppca_spark.core.signs import CustomSign
-from dppca_spark.errors import (
-    DPPCAError,
-    DPPCAWarning,
-    InputError,
-    LedgerError,
-    NotReady,
-    OptionError,
-    RunError,
-)
-from dppca_spark.ledger.accounts import Ledger
+from dppca_spark.errors import InputError, OptionError
 from dppca_spark.methods import plan as planning
 from dppca_spark.methods.plan import Plan
 from dppca_spark.options import Options
 from dppca_spark.release import compare as comparing
 from dppca_spark.release import merge as merging
 from dppca_spark.release.compare import Comparison
-from dppca_spark.release.regress import Regression
 from dppca_spark.result import Release
 from dppca_spark.upstream import check_steps
-
-__all__ = [
-    "Comparison",
-    "CustomSign",
-    "DPPCAError",
-    "DPPCAWarning",
-    "InputError",
-    "Ledger",
-    "LedgerError",
-    "NotReady",
-    "OptionError",
-    "Plan",
-    "Regression",
-    "Release",
-    "RunError",
-    "compare",
-    "fit",
-    "merge",
-    "plan",
-]
 
 ReleaseOrPath = Release | str | os.PathLike[str]
 

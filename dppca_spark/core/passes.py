@@ -39,6 +39,8 @@ class Passes:
         self.backend, self.cells = backend, cells
         self._secret = np.random.default_rng(noise.seed()).integers(2**64, size=2, dtype=np.uint64)
         self._counts: dict[str, int] = {}
+        self.checked = False
+        """Whether a pass has turned the records into rows, and so refused what cannot be read."""
 
     @property
     def records(self) -> int:
@@ -57,10 +59,9 @@ class Passes:
         return self._counts["people"]
 
     def check(self) -> None:
-        """Read the table only to refuse what cannot be read."""
-        rows = self.cells.rows
-        self.scan(lambda batches, _: ({} for _ in map(rows, batches)), self.cells.reads)
-        _ = self.people
+        """Refuse what cannot be read, if no pass has done so."""
+        if not self.checked:
+            self.fold(lambda people, _: ({} for _ in people))
 
     def fold(
         self,
@@ -175,6 +176,7 @@ class Passes:
             exchange.verify(totals)
         if rate == 1:
             self._confirm("records", totals)
+        self.checked |= columns == self.cells.reads
         return totals
 
     @property

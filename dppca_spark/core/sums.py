@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
-from dppca_spark.core.batch import Batch, is_dense
+from dppca_spark.core.batch import Batch
 from dppca_spark.core.people import People
 from dppca_spark.core.queries import EXACT_TERMS, STEPS, RowQuery
 
@@ -56,7 +56,7 @@ class Summation:
     """
 
     def __init__(self, queries: Sequence[RowQuery], width: int, wide: bool) -> None:
-        self._queries, self._width = queries, width
+        self.queries, self._width = queries, width
         self.uses_groups = any(
             getattr(getattr(one, "function", None), "uses_groups", False) for one in queries
         )
@@ -73,26 +73,25 @@ class Summation:
         cells = min(max(_CACHED_CELLS, _CELLS_A_SUM * self.size), _MOST_CELLS)
         self._step = _SPARSE_ROWS if wide else max(1, min(EXACT_TERMS, cells // width))
 
-    def parts(self, people: Iterable[People]) -> np.ndarray:
-        """The sums side by side, as high and low whole numbers that add up over the parts of a table."""
-        parts = np.zeros((2, self.size), np.int64)
-        for some in people:
-            for rows, sizes, counts, _ in some.slices(self._step):
-                groups = None
-                if self.uses_groups and is_dense(rows):
-                    # A mean row is in a group if all of its person's rows are.
-                    rows, flags = np.ascontiguousarray(rows[:, : self._width]), rows[:, self._width :] == 1
-                    groups = np.where(flags.any(axis=1), flags.argmax(axis=1), -1)
-                batch = Batch(rows, groups, sizes, counts)
-                with np.errstate(all="ignore"):  # A warning would tell of a cell.
-                    steps = np.concatenate([query.total(batch) for query in self._queries])
-                parts[0] += steps >> _LOW_BITS
-                parts[1] += steps & (2**_LOW_BITS - 1)
+    def parts(self, people: People, parts: np.ndarray | None = None) -> np.ndarray:
+        """The sums side by side, as high and low whole numbers. They are added to `parts`, if those are given."""
+        parts = np.zeros((2, self.size), np.int64) if parts is None else parts
+        for rows, sizes, counts, _ in people.slices(self._step):
+            groups = None
+            if self.uses_groups:
+                # A mean row is in a group if all of its person's rows are.
+                rows, flags = np.ascontiguousarray(rows[:, : self._width]), rows[:, self._width :] == 1
+                groups = np.where(flags.any(axis=1), flags.argmax(axis=1), -1)
+            batch = Batch(rows, groups, sizes, counts)
+            with np.errstate(all="ignore"):  # A warning would tell of a cell.
+                steps = np.concatenate([query.total(batch) for query in self.queries])
+            parts[0] += steps >> _LOW_BITS
+            parts[1] += steps & (2**_LOW_BITS - 1)
         return parts
 
     def finished(self, parts: np.ndarray | None) -> list[np.ndarray]:
         """Each query's sums from their parts. A table without rows may have none."""
-        high, low = self.parts([]) if parts is None else parts
+        high, low = np.zeros((2, self.size)) if parts is None else parts
         carry, low = np.divmod(low, 2**_LOW_BITS)
         sums = (high + carry + low / 2**_LOW_BITS) * (2**_LOW_BITS / STEPS)
         return np.split(sums, np.cumsum(self._sizes)[:-1])

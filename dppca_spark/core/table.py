@@ -9,9 +9,7 @@ from __future__ import annotations
 import json
 import logging
 import math
-import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,24 +17,15 @@ import numpy as np
 from scipy.special import ndtri_exp
 
 from dppca_spark.core.accountant import Accountant, Payment
-from dppca_spark.core.fold import Backend, Output, Totals, add
+from dppca_spark.core.fold import Backend
 from dppca_spark.core.kernel import KERNEL_ERROR
 from dppca_spark.core.labels import label_totals, most_labels
 from dppca_spark.core.pairs import pair_factor, pair_sum
 from dppca_spark.core.passes import Passes
-from dppca_spark.core.people import Cells, People
+from dppca_spark.core.people import Cells
 from dppca_spark.core.promise import Promise
-from dppca_spark.core.queries import (
-    Count,
-    Histogram,
-    Norms,
-    OuterSum,
-    PairSum,
-    Query,
-    from_triangle,
-    triangle,
-)
-from dppca_spark.core.sample import Design, Sample
+from dppca_spark.core.queries import Count, OuterSum, PairSum, Query, RowQuery, from_triangle, triangle
+from dppca_spark.core.sample import ExactSums
 from dppca_spark.core.signs import AnySign, Sign
 from dppca_spark.core.sums import ROUNDING, Summation, plain_copy
 from dppca_spark.errors import RunError
@@ -46,8 +35,6 @@ log = logging.getLogger("dppca_spark")
 
 FEWEST_PEOPLE = 2.0
 """A noisy count is raised to this, as it is a divisor."""
-_SPARE = 1.25
-"""A sample that is read before the count has noise allows for a count that is so many times too low."""
 _LEAST_ALLOWED_FOR, _SIGMAS_ALLOWED_FOR = 1e7, 40
 """A count's noise passes 40 sigma with a probability below 1e-340, far below any delta that is accepted."""
 _LABEL_FLOORS = 1.5, 50.0
@@ -91,11 +78,9 @@ class PrivateTable:
         self.wide, self.by_person = cells.wide, cells.per_unit == "rows"
         self._accountant: Accountant | None = None
         self._count: Noisy | None = None
-        self._design: Design | None = None
-        self._sample: Sample | None = None
-        self._exact: dict[bytes, np.ndarray] = {}
+        self._exact = ExactSums(self._passes)
         self._labels: list[tuple[str, float]] | None = None
-        self._checked = self._labels_found = False
+        self._labels_found = False
 
     # What is public, or noisy.
 
@@ -156,43 +141,22 @@ class PrivateTable:
     # Reading.
 
     def read_sample(self, people: float) -> None:
-        """Read a little more than a sample of so many `people`, for `draw_sample` to draw from.
-
-        Its rate depends on the exact count. That never shows: `draw_sample` thins it to a rate that follows from
-        the noisy count, or else reads the table again, and either way each person is in it by their own draw.
-        """
+        """Read the table for `draw_sample` to draw about so many `people` from. Labels are read in its place."""
         if self.unlisted:
             self._label_totals()
-        elif not (self.wide or self._replays or self._design):
+        elif not self._replays:
             log.info("Reading a sample of the table")
-            self._sample, self._checked = Sample.read(self._passes, self._early_design(people)), True
+            self._exact.read_sample(people)
 
     def draw_sample(self, people: float) -> float:
         """Make the sample for later queries, of about so many `people`. Returns each one's chance to be in it."""
-        design = self._design_for(people, self.n)
-        self._design = design = Design(design.rate, min(design.most, (self._design or design).most))
-        if not self.wide and not self._replays:
-            if self._sample is None or not self._sample.design.covers(design):
-                with silently():  # The exact count decides whether this reading happens.
-                    self._sample = Sample.read(self._passes, design)
-            self._sample = self._sample.thinned(design)
-        return design.rate
+        return self._exact.draw(people, self.n, lazily=self._replays)
 
-    def prefetch(self, queries: Sequence[Query], sample: float | None = None) -> None:
-        """Make the exact sums of some queries, for `measure` to use: in one pass for those on the table.
-
-        Each is kept under its own query, so it cannot be released with another's sensitivity. With `sample`, the
-        pass also does what `read_sample` would for so many people.
-        """
-        copies = {pickle.dumps(query): query for query in map(plain_copy, queries)}
-        for on in ("table", "sample"):
-            wanted = {
-                key: query
-                for key, query in copies.items()
-                if query.on == on and key not in self._exact and not isinstance(query, PairSum)
-            }
-            if wanted and not self._replays:
-                self._exact.update(zip(wanted, self._sums(list(wanted.values()), on, sample), strict=True))
+    def prefetch(self, queries: Sequence[RowQuery], sample: float | None = None) -> None:
+        """Sum some queries in one pass, for `measure` to use. It also does what `read_sample(sample)` would."""
+        if not self._replays:
+            log.info("Summing over the table")
+            self._exact.prefetch(list(map(plain_copy, queries)), sample)
 
     # Measuring.
 
@@ -216,10 +180,10 @@ class PrivateTable:
         sensitivity = query.sensitivity.replaced if self.replaces else query.sensitivity.added
         if isinstance(query, PairSum):
             return self._measure_pairs(name, query, sensitivity, share)
-        self.prefetch([query])
-        exact = self._exact.pop(pickle.dumps(query), None)
-        if exact is None:  # Paid answers are being replayed, so only the size matters.
+        if self._replays:  # Only the size matters.
             (exact,) = Summation([query], len(self.columns), self.wide).finished(None)
+        else:
+            exact = self._exact.take(query)
         return self._noisy(name, query, sensitivity + ROUNDING, share, exact)
 
     def find_labels(self, share: float) -> Found:
@@ -253,7 +217,7 @@ class PrivateTable:
         """From now on, the rows have a column for each of these labels."""
         texts = {column: [str(label) for label in labels.get(column, ())] for column in self.unlisted}
         self._passes.cells = self.cells.with_labels(texts)
-        self._design, self._sample, self._exact, self._labels = None, None, {}, None
+        self._exact, self._labels = ExactSums(self._passes), None
 
     # The exact values, which never leave this class.
 
@@ -281,7 +245,7 @@ class PrivateTable:
     def _label_totals(self) -> list[tuple[str, float]]:
         if self._labels is None:
             log.info("Reading the table's labels")
-            self._labels, self._checked = label_totals(self._passes, self._label_floor), True
+            self._labels = label_totals(self._passes, self._label_floor)
         return self._labels
 
     def _charged(self) -> Accountant:
@@ -289,8 +253,7 @@ class PrivateTable:
         if self._accountant is None:
             if self.unlisted:
                 self._label_totals()
-            if not self._checked:
-                self._passes.check()
+            self._passes.check()
             self._accountant = Accountant(self._mu, self._charge(self._promise, self._mu))
         return self._accountant
 
@@ -317,55 +280,5 @@ class PrivateTable:
         factor, exact = pair_factor(query, self._sign, n), np.zeros((width, width))
         if not self._replays:
             log.info("Reading the table's pairs")
-            exact, self._checked = pair_sum(self._passes, query, self._sign, n), True
+            exact = pair_sum(self._passes, query, self._sign, n)
         return self._noisy(name, query, sensitivity * factor, share, triangle(exact) * factor)
-
-    def _design_for(self, people: float, n: float) -> Design:
-        design = Design.of(float(people), n, len(self.columns))
-        return design if self.by_person else Design(design.rate, 1)
-
-    def _early_design(self, people: float) -> Design:
-        return self._design_for(people, self._passes.people / _SPARE)
-
-    def _sums(self, queries: Sequence[Any], on: str, keep: float | None) -> list[np.ndarray]:
-        summation, sample = Summation(queries, len(self.columns), self.wide), self._sample
-        if on == "table":
-            log.info("Reading the table")
-            if sample is None or not sample.whole or summation.uses_groups:
-                return self._pass(summation, 1.0, None if self.wide or summation.uses_groups else keep)
-        elif self._design is None or summation.uses_groups:
-            raise RunError("There is no sample for this query. Please report this.")
-        elif sample is None:  # Sparse rows may be of any size, so their sample is not held.
-            return self._pass(summation, self._design.rate, None)
-        assert sample
-        alike = on == "sample" and all(map(_weighs_people_alike, queries))
-        people = sample.one_row_each if alike else sample.people
-        # Sums are exact, so each half of the sample can have a thread.
-        with ThreadPoolExecutor(2) as pool:
-            halves = pool.map(lambda half: summation.parts([half]), people.slices(len(people.rows) // 2 + 1))
-            return summation.finished(sum(halves, summation.parts([])))
-
-    def _pass(self, summation: Summation, rate: float, keep: float | None) -> list[np.ndarray]:
-        design = None if keep is None or self._design else self._early_design(keep)
-
-        def add_up(people: Iterator[People], random: np.random.Generator) -> Output:
-            picked: Totals = {}
-
-            def picking() -> Iterator[People]:
-                for some in people:
-                    add(picked, design.pick(some, random) if design else {})
-                    yield some
-
-            yield {"sums": summation.parts(picking())}
-            yield picked
-
-        totals, self._checked = self._passes.fold(add_up, rate=rate, groups=summation.uses_groups), True
-        if design:
-            self._sample = Sample.of(totals, design, len(self.columns))
-        return summation.finished(totals.get("sums"))
-
-
-def _weighs_people_alike(query: Any) -> bool:
-    """Whether one random row can stand for each person."""
-    of_norms = isinstance(query, Histogram) and isinstance(query.function, Norms)
-    return query.bound <= 1 and not of_norms and not isinstance(query, OuterSum)

@@ -85,7 +85,7 @@ def test_a_backend_that_does_not_bring_each_bucket_together_once_gives_no_releas
         ]
         in_pieces = lambda batches, task: scan(
             (one[at : at + 999] for one in batches for at in range(0, len(one), 999)), task
-        )  # noqa: E731
+        )
         return fold(backend, in_pieces, columns, wrong, rate)
 
     monkeypatch.setattr(shuffle, "_PACKET_BYTES", 1)
@@ -254,7 +254,7 @@ def sums_of(query, persons, factor=None):
     """Over these people, each of whom has `factor` times the rows that are held. Without it, each row is one."""
     summation, sizes = Summation([query], 3, wide=False), np.array([len(rows) for rows in persons])
     found = People(np.vstack(persons), *((sizes, sizes * factor) if factor else ()))
-    (sums,) = summation.finished(summation.parts([found]))
+    (sums,) = summation.finished(summation.parts(found))
     return from_triangle(sums) if isinstance(query, OuterSum) else sums
 
 

@@ -133,3 +133,11 @@ def test_the_replay_catches_a_variant_that_is_broken_on_purpose(variant, shape):
     tables = neighbours(table_of(), CELLS["far"], "add-remove", 500 if "privacy_unit" in SHAPES[shape] else 1)
     with variant():
         assert not replay(*tables, **BUDGET, **SHAPES[shape]).sound
+
+
+@pytest.mark.parametrize("shape", ["rows", "robust", "found labels", "chosen columns", "people's means"])
+def test_a_rows_term_does_not_depend_on_its_place_among_the_others_by_a_single_bit(shape):
+    # The sample is the whole table, so that each row is in it wherever it stands.
+    table = neighbours(table_of(), CELLS["far"], "add-remove", 1)[0]
+    found = replay(table, table.sample(frac=1, random_state=0), **BUDGET, **SHAPES[shape])
+    assert found.sound and set(found.moves.values()) == {0.0}
