@@ -101,6 +101,12 @@ def test_a_masked_cell_and_an_array_of_another_length_are_invalid():
             exact(table)
 
 
+def test_a_few_peoples_arrays_of_another_length_do_not_set_the_width():
+    arrays = [[1.0]] * 400 + [[float(n), 2.0] for n in range(300)]
+    table = pa.table({"id": [f"p{n % 5}" for n in range(400)] + [f"q{n}" for n in range(300)], "v": arrays})
+    assert exact(table, privacy_unit="id", on_invalid="skip").columns == ["v[0]", "v[1]"]
+
+
 def test_a_sparse_frame_is_never_dense():
     random = np.random.default_rng(1)
     cells = (np.ones(200_000), (random.integers(100_000, size=200_000), random.zipf(1.5, 200_000) % 2000))

@@ -36,7 +36,6 @@ _UUID = r"^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}\z"
 _NO_ID = 'Column "{}" holds a null or blank ID. Give every row an ID, or filter it out.'
 _ROUNDED_ID = 'Column "{}" holds a float too large to be an exact ID. Export IDs as whole numbers or text.'
 _LANES = (np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03))
-_BYTE_MASKS = np.array([(1 << 8 * count) - 1 for count in range(9)], np.uint64)
 
 # The keys of partitions. Ledgers store them, so these spellings must never change.
 NUMBER = r"([-+]?)([0-9]+)(?:\.([0-9]*))?"
@@ -67,7 +66,7 @@ def person_keys(column: pa.Array, name: str) -> np.ndarray:
         values, places = distinct(column)
         return person_keys(values, name)[places]
     column = cells.plain(getattr(column, "storage", column))
-    if pc.is_null(column, nan_is_null=True).true_count:
+    if pc.any(pc.is_null(column, nan_is_null=True)).as_py():
         raise InputError(_NO_ID.format(name))
     if types.is_floating(column.type):
         floats = column.to_numpy()
@@ -84,13 +83,11 @@ def person_keys(column: pa.Array, name: str) -> np.ndarray:
     whole = matches(text, _WHOLE)
     if not whole.all():
         text, whole = _respelled(text, whole, name)
-    if not whole.any():
-        return _hashed(text)
     keys = np.empty((len(text), 2), np.uint64)
     keys[~whole] = _hashed(text.filter(pa.array(~whole)))
     # A decimal is stored as a 128-bit integer, low word first, which is what an integer column's key is.
     stored = text.filter(pa.array(whole)).cast(pa.decimal128(38)).buffers()[1]
-    keys[whole] = np.frombuffer(stored, np.uint64, 2 * whole.sum()).reshape(-1, 2)
+    keys[whole] = np.frombuffer(stored or b"", np.uint64, 2 * whole.sum()).reshape(-1, 2)
     return keys
 
 
@@ -122,30 +119,24 @@ def _respelled(text: pa.Array, whole: np.ndarray, name: str) -> tuple[pa.Array, 
 
 
 def _number_text(text: str) -> str:
-    """A whole number's plain digits, and for a fraction its digits and exponent: 7.50 is 75e-1."""
-    mantissa, _, exponent = text.lower().lstrip("+-").partition("e")
-    whole, _, fraction = mantissa.partition(".")
-    digits = (whole + fraction).rstrip("0")
-    power = int(exponent or 0) + len(whole) - len(digits)
-    sign = "-" if text.startswith("-") else ""
-    return sign + digits.lstrip("0") + ("0" * power if power >= 0 else f"e{power}") if digits else "0"
+    """A number's exact digits, without an exponent, a plus sign or needless zeros."""
+    whole, _, fraction = format(Decimal(text), "f").partition(".")
+    digits = f"{whole}.{fraction}".rstrip("0").rstrip(".")
+    return "0" if digits == "-0" else digits
 
 
 def _hashed(text: pa.Array) -> np.ndarray:
     """Two sums over each cell's 8-byte words, each word mixed with its place. The time is linear in the bytes."""
     text = text.cast(pa.large_binary())
-    _, offsets, data = text.buffers()
-    ends = np.frombuffer(offsets or bytes(8), np.int64)[text.offset : text.offset + len(text) + 1]
-    padded = np.concatenate([np.frombuffer(data or b"", np.uint8)[ends[0] : ends[-1]], np.zeros(8, np.uint8)])
-    word_at = np.ndarray(len(padded) - 7, "<u8", padded, strides=(1,))
-    sizes = np.diff(ends)
-    counts = np.maximum(1, (sizes + 7) // 8)
-    firsts = np.cumsum(counts) - counts
-    skipped = 8 * (np.arange(counts.sum()) - np.repeat(firsts, counts))
-    left = np.repeat(sizes, counts) - skipped
-    words = word_at[np.repeat(ends[:-1] - ends[0], counts) + skipped] & _BYTE_MASKS[np.minimum(left, 8)]
-    lanes = [_mixed(words ^ _mixed(left.astype(np.uint64) + lane)) for lane in _LANES]
-    return np.stack([np.add.reduceat(lane, firsts) for lane in lanes], axis=1)
+    # Each cell is filled up to whole words, in a way that shows where it ended.
+    fillings = pa.array([b"\x80" + bytes(7 - used) for used in range(8)], text.type)
+    filling = fillings.take(pc.binary_length(text).to_numpy() % 8)
+    _, offsets, data = pc.binary_join_element_wise(text, filling, pa.scalar(b"", text.type)).buffers()
+    ends = np.frombuffer(offsets or bytes(8), np.int64, len(text) + 1) // 8
+    words = np.frombuffer(data or b"", np.uint64, ends[-1])
+    places = (np.repeat(ends[1:], np.diff(ends)) - np.arange(len(words))).astype(np.uint64)
+    lanes = [_mixed(words ^ _mixed(places + lane)) for lane in _LANES]
+    return np.stack([np.add.reduceat(lane, ends[:-1]) for lane in lanes], axis=1)
 
 
 def _mixed(words: np.ndarray) -> np.ndarray:
@@ -257,9 +248,8 @@ def key_of(value: Any) -> str:
     if isinstance(value, float | np.floating | Decimal):
         value = format(Decimal(str(value)), "f")
     text = str(value).strip(" ")
-    if number := re.fullmatch(NUMBER, text):
-        size = f"{number[2].lstrip('0') or 0}.{number[3] or ''}".rstrip("0").rstrip(".")
-        return f"-{size}" if number[1] == "-" and size != "0" else size
+    if re.fullmatch(NUMBER, text):
+        return _number_text(text)
     if moment := _moment(text):
         return moment.isoformat(" ", "microseconds").rstrip("0").rstrip(".").removesuffix(" 00:00:00")
     if parts := re.fullmatch(TIME_SHAPED, text):

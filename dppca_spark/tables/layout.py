@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -147,13 +148,13 @@ class Layout:
         found, codes = tuple(facts.get("found_labels") or ()), facts.get("missing_values")
         labels = _labels_in({**facts, "columns": columns})
         read = Selection(on_invalid=on_invalid, missing_values=codes, categories=labels, found=found)
+        read = replace(read, chooses=bool(choice))
         if form:
             item, value = form["item_column"], form["value_column"]
             read = replace(read, unit=form["unit_column"], item_column=item, value_column=value)
-            read = replace(read, per_unit="any" if value is None else "sum", chooses=bool(choice))
+            read = replace(read, per_unit="any" if value is None else "sum")
             return cls({item: None}, read, choice=choice, chosen=columns)
         if choice:
-            read = replace(read, chooses=True)
             return cls(choice["sources"], read, choice=choice, chosen=columns)
         lengths, names = facts.get("array_lengths") or {}, facts.get("array_names") or {}
         if not all(0 < length <= len(columns) for length in lengths.values()):
@@ -212,17 +213,9 @@ class Layout:
         names = [*self.sources, read.value_column, read.unit, read.group_by]
         return [name for name in dict.fromkeys(names) if name is not None]
 
-    @property
-    def unit(self) -> str | None:
-        return self.selection.unit
-
-    @property
-    def per_unit(self) -> str | None:
-        return self.selection.per_unit
-
-    @property
-    def strict(self) -> bool:
-        return self.selection.strict
+    unit = property(attrgetter("selection.unit"))
+    per_unit = property(attrgetter("selection.per_unit"))
+    strict = property(attrgetter("selection.strict"))
 
     @property
     def skips(self) -> bool:

@@ -248,7 +248,7 @@ def _dead(filesystem: fs.FileSystem, root: str, files: list[fs.FileInfo], seen: 
             removed.update(f"{folder}/{name}" for name in commit["removed"])
     for file in files:
         # Databricks puts the number of a write into the names of its files.
-        write = re.fullmatch(r"(.*)/[^/]*-tid-(\d+)-[^/]*", file.path) if "-tid-" in file.path else None
+        write = re.fullmatch(r"(.*)/[^/]*-tid-(\d+)-[^/]*", file.path)
         if write and seen & {f"{write[1]}/_{state}_{write[2]}" for state in ("started", "committed")}:
             removed |= {file.path} - added
     sinks = [path.removesuffix("/_spark_metadata") for path in seen if path.endswith("/_spark_metadata")]

@@ -120,7 +120,7 @@ def stream_of(columns: Sequence[tuple[str, Any]]) -> Stream:
     def piece(start: int, names: Sequence[str]) -> cells.Batches:
         # A batch without columns would have no length.
         names = names or schema.names[:1]
-        yield pa.record_batch({name: _arrow(by_name[name][start : start + step]) for name in names})
+        yield pa.record_batch([_arrow(by_name[name][start : start + step]) for name in names], list(names))
 
     return Stream(schema, [partial(piece, start) for start in range(0, count, step)], count, in_memory=True)
 

@@ -133,22 +133,10 @@ def _open_files(place: Source, reading: Any, selection: Selection, engine: Any, 
     return keys.in_partition(table, selection.partition_by, selection.partition), on_spark
 
 
-class _WatchedBackend(LocalBackend):
-    """Files on this process's threads. A pass counts only if they are still the files that were listed."""
-
-    def __init__(self, table: Stream) -> None:
-        super().__init__(table.pieces, table.count)
-        self._check_unchanged = table.check_unchanged
-
-    def fold(self, *arguments: Any, **keywords: Any) -> Any:
-        try:
-            return super().fold(*arguments, **keywords)
-        finally:
-            self._check_unchanged()
-
-
 def _backend(table: Stream, on_spark: bool) -> Any:
-    return spark().files_backend(table) if on_spark else _WatchedBackend(table)
+    if on_spark:
+        return spark().files_backend(table)
+    return LocalBackend(table.pieces, table.count, table.check_unchanged)
 
 
 def _is_text(file: File) -> bool:

@@ -6,8 +6,6 @@ input or a ledger.
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 import os
 import re
@@ -16,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -82,9 +80,10 @@ class Scorer:
         results[skipped] = np.nan
         return results
 
-    def added(self, columns: Sequence[str], piece: cells.Piece) -> Batches:
-        for batch in piece(columns):
-            yield pa.record_batch([*batch.columns, *_nullable(self(batch))], [*columns, *self.names])
+    def added(self, kept: Sequence[str], piece: cells.Piece) -> Batches:
+        """The piece's `kept` columns, and the function's."""
+        for batch in piece(kept or self.layout.reads):
+            yield pa.record_batch([*map(batch.column, kept), *_nullable(self(batch))], [*kept, *self.names])
 
     def by_unit(self, batches: Batches, warns: bool = False) -> Batches:
         """Long form: one row for each unit, all of whose records are in the batches, in the order of the IDs."""
@@ -143,33 +142,46 @@ def with_columns(
     adds = kind != "array" and (shape == "added" or (shape == "series" and on_spark))
     kept = [unit] if unit else table.schema.names if adds else []
     _check(table, scorer, features, kept)
-    if on_spark:
+    if on_spark and isinstance(table, Stream):
         columns = layout.reads if unit else table.schema.names
-        if isinstance(table, Stream):
-            table = spark().of_stream(table, reading.where, selection, columns)
-        if unit:
-            return spark().by_unit(table, layout.reads, unit, names, layout.ids, scorer.by_unit)
+        table = spark().of_stream(table, reading.where, selection, columns)
+    if on_spark and unit:
+        return spark().by_unit(table, layout.reads, unit, names, layout.ids, scorer.by_unit)
+    if on_spark:
         return spark().with_columns(table, layout.reads, names, scorer, shape == "replaced", as_vector)
-    if not unit and not (adds and kind == "arrow"):
-        values = np.concatenate([np.zeros((0, len(names))), *map(scorer, table.batches(layout.reads))])
-        table.check_unchanged()
-        return _shaped(source, kind, shape, names, values)
-    require_unique(kept)
-    # The pieces of a scored table give all its columns, whichever are asked for.
-    added = [(name, pa.float64()) for name in names]
-    schema = pa.schema([*table.schema, *added])
-    scored = table.mapped(lambda piece, _: scorer.added(kept, piece), schema=schema)
-    if unit:
-        schema = pa.schema([(unit, cells.stored_type(table.schema.field(unit).type)), *added])
-        pieces = [lambda _: scorer.by_unit(table.batches(layout.reads), warns=True)]
-        scored = replace(table, schema=schema, pieces=pieces)
+    # A pandas frame keeps its own columns, which need not pass through Arrow.
+    scored = _scored(table, scorer, kept if unit or kind == "arrow" else [])
     if lazy:
         return scored
-    result = pa.Table.from_batches(scored.batches(scored.schema.names), scored.schema)
+    result = pa.Table.from_batches(scored.batches(()), scored.schema)
     table.check_unchanged()
+    return _like(source, kind, shape, result, unit)
+
+
+def _scored(table: Stream, scorer: Scorer, kept: Sequence[str]) -> Stream:
+    """The `kept` columns and the new ones. Its pieces give them all, whichever are asked for."""
+    require_unique(kept)
+    fields = [*map(table.schema.field, kept), *(pa.field(name, pa.float64()) for name in scorer.names)]
+    if not scorer.layout.unit:
+        return table.mapped(lambda piece, _: scorer.added(kept, piece), schema=pa.schema(fields))
+    fields[0] = fields[0].with_type(cells.stored_type(fields[0].type))
+    pieces = [lambda _: scorer.by_unit(table.batches(scorer.layout.reads), warns=True)]
+    return replace(table, schema=pa.schema(fields), pieces=pieces)
+
+
+def _like(source: Any, kind: str, shape: str, result: pa.Table, unit: str | None) -> Any:
+    """The result in the kind of table that was given."""
     if kind == "pandas":
-        return result.to_pandas().set_index(unit).iloc[:, 0] if shape == "series" else result.to_pandas()
-    return result[-1].to_numpy() if shape == "series" else _like(source, result)
+        frame = result.to_pandas() if unit else result.to_pandas().set_axis(source.index)
+        if shape == "series":
+            return (frame.set_index(unit) if unit else frame).iloc[:, 0]
+        return source.assign(**frame) if shape == "added" and not unit else frame
+    if shape == "series" or kind == "array":
+        values = np.column_stack([column.to_numpy() for column in result.columns[bool(unit) :]])
+        return values[:, 0] if shape == "series" else values
+    if isinstance(source, pa.RecordBatch):
+        return pa.record_batch([column.combine_chunks() for column in result.columns], schema=result.schema)
+    return type(source)(result) if type(source).__module__.startswith("polars.dataframe") else result
 
 
 def _chosen_alone(layout: Layout) -> Layout:
@@ -231,25 +243,6 @@ def _check(table: Any, scorer: Scorer, features: Sequence[str], kept: Sequence[s
 
 def _nullable(results: np.ndarray) -> list[pa.Array]:
     return [pa.array(column, mask=np.isnan(column)) for column in np.ascontiguousarray(results.T)]
-
-
-def _shaped(source: Any, kind: str, shape: str, names: Sequence[str], values: np.ndarray) -> Any:
-    """The results for a table's rows, in that kind of table."""
-    if kind == "pandas" and shape == "added":
-        return source.assign(**dict(zip(names, values.T, strict=True)))
-    if kind == "pandas":
-        results = type(source)(values, source.index, list(names))
-        return results.iloc[:, 0] if shape == "series" else results
-    if shape == "series":
-        return values[:, 0]
-    return values if kind == "array" else _like(source, pa.table(_nullable(values), list(names)))
-
-
-def _like(given: Any, table: pa.Table) -> Any:
-    """An Arrow table, unless a batch or a polars frame was given."""
-    if isinstance(given, pa.RecordBatch):
-        return pa.record_batch([column.combine_chunks() for column in table.columns], schema=table.schema)
-    return type(given)(table) if type(given).__module__.startswith("polars.dataframe") else table
 
 
 def check_table_output(output: str, overwrite: bool, engine: str | None, source: Any) -> str | None:
@@ -341,16 +334,15 @@ def _replace(path: str, draft: str) -> None:
 
 def _write_file(table: Stream, names: Sequence[str], output: Source, overwrite: bool) -> None:
     with files.draft(output.name.rstrip("/"), overwrite) as file:
+        batches = table.batches(table.schema.names)
         if _is_csv(output):
-            header = io.StringIO()
-            csv.writer(header, lineterminator="\n").writerow(_for_csv(pa.array(names)).to_pylist())
-            file.write(header.getvalue().encode())
-            for batch in table.batches(table.schema.names):
-                plain = pa.record_batch(list(map(_for_csv, batch.columns)), table.schema.names)
+            header = pa.record_batch([pa.array([name]) for name in names], list(names))
+            for batch in chain([header], batches):
+                plain = pa.record_batch(list(map(_for_csv, batch.columns)), list(names))
                 pyarrow.csv.write_csv(plain, file, pyarrow.csv.WriteOptions(include_header=False))
         else:
             with pq.ParquetWriter(file, table.schema) as writer:
-                for batch in table.batches(table.schema.names):
+                for batch in batches:
                     writer.write_batch(pa.record_batch(batch.columns, schema=table.schema))
         table.check_unchanged()
 

@@ -142,7 +142,7 @@ def _read(file: File, groups: list[int], schema: pa.Schema, labels: set[str], na
             whole, rows = map(feather.get_batch, groups), _batch_rows(len(wanted))
             batches = (one.slice(start, rows) for one in whole for start in range(0, len(one), rows))
         for batch in batches:
-            yield pa.record_batch({one.name: _column(batch, one, file, one.name in labels) for one in wanted})
+            yield pa.record_batch([_column(batch, f, file, f.name in labels) for f in wanted], wanted.names)
 
 
 def _row_groups(stream: Any, groups: list[int], wanted: pa.Schema, labels: set[str], is_remote: bool) -> Any:

@@ -84,7 +84,7 @@ class Types:
     def convert(self, name: str, cells: pa.Array) -> pa.Array:
         if name in self.numeric and (values := _plain(cells, self.decimal)) is not None:
             return values
-        if self.encoding_assumed and pc.match_substring(cells, UNDECODED).true_count:
+        if self.encoding_assumed and pc.any(pc.match_substring(cells, UNDECODED)).as_py():
             raise InputError(f'Column "{name}" is not UTF-8 text. {NAME_ENCODING}')
         if name in self.numeric:
             return parse_numbers(cells, self.decimal)
@@ -100,7 +100,7 @@ class Types:
 
     def _converted(self, piece: Piece, names: Sequence[str]) -> Batches:
         for batch in piece(names):
-            yield pa.record_batch({n: self.convert(n, batch[n]) for n in names}) if names else batch
+            yield pa.record_batch([self.convert(n, batch[n]) for n in names], list(names)) if names else batch
 
 
 def parse_numbers(cells: pa.Array, decimal: str) -> pa.Array:
@@ -230,13 +230,13 @@ def _plain(cells: pa.Array, decimal: str) -> pa.Array | None:
             return None
         cells = pc.replace_substring(cells, ",", ".")
     marked = pc.is_in(cells, pa.array(MISSING, cells.type))
-    cells = pc.if_else(marked, None, cells) if marked.true_count else cells
+    cells = pc.if_else(marked, None, cells) if pc.any(marked).as_py() else cells
     try:
         cells[:32].cast(pa.float64())  # A cast that fails is slow, so a few cells go first.
         values = cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
-    return None if pc.is_finite(values).false_count else values
+    return values if pc.all(pc.is_finite(values), min_count=0).as_py() else None
 
 
 def _undecorated(cells: pa.Array) -> pa.Array:
