@@ -176,7 +176,7 @@ class Passes:
             exchange.verify(totals)
         if rate == 1:
             self._confirm("records", totals)
-        self.checked |= columns == self.cells.reads
+        self.checked |= columns == self.cells.reads and (rate == 1 or not self.cells.strict)
         return totals
 
     @property

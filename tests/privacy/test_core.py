@@ -83,9 +83,10 @@ def test_a_backend_that_does_not_bring_each_bucket_together_once_gives_no_releas
             )
             for one in shuffles
         ]
-        in_pieces = lambda batches, task: scan(
-            (one[at : at + 999] for one in batches for at in range(0, len(one), 999)), task
-        )
+
+        def in_pieces(batches, task):
+            return scan((one[at : at + 999] for one in batches for at in range(0, len(one), 999)), task)
+
         return fold(backend, in_pieces, columns, wrong, rate)
 
     monkeypatch.setattr(shuffle, "_PACKET_BYTES", 1)
