@@ -105,7 +105,7 @@ def plan(
             "neighbors": similar.neighbors,
             "standardize": similar.scale is not None and "scale" not in given,
             "max_columns": len(similar.columns) if similar.column_choice else None,
-            **{name: (similar.privacy or {}).get(name) for name in ("privacy_unit", "per_unit")},
+            "per_unit": similar.privacy and similar.privacy.get("per_unit"),
             **given,
         }
     if options.get("per_unit") and not options.get("privacy_unit"):

@@ -133,7 +133,7 @@ class _Run:
             backend, layout, promise, partial(self._pay, layout.columns), options.spatial_sign
         )
         with self._once_charged(table):
-            found = methods.fit(table, options, self._start and start_of(self._start))
+            found = methods.fit(table, options, start_of(self._start) if self._start else None)
             release = self._written_up(found, table.cells, table.receipt(), round(table.n), held)
         if ledger and self._charge:
             ours = release.to_bytes()

@@ -24,7 +24,7 @@ from dppca_spark.core.pairs import pair_factor, pair_sum
 from dppca_spark.core.passes import Passes
 from dppca_spark.core.people import Cells
 from dppca_spark.core.promise import Promise
-from dppca_spark.core.queries import Count, OuterSum, PairSum, Query, RowQuery, from_triangle, triangle
+from dppca_spark.core.queries import Count, Histogram, OuterSum, PairSum, Query, from_triangle, triangle
 from dppca_spark.core.sample import ExactSums
 from dppca_spark.core.signs import AnySign, Sign
 from dppca_spark.core.sums import ROUNDING, Summation, plain_copy
@@ -117,9 +117,8 @@ class PrivateTable:
         return max(self._counted.values, FEWEST_PEOPLE)
 
     def sigma(self, query: Any, share: float) -> float:
-        """About the noise that a query, or a class of them, gets for this share."""
-        sensitivity = query.sensitivity if isinstance(query.sensitivity, tuple) else query(None).sensitivity
-        return (sensitivity.replaced if self.replaces else sensitivity.added) / self.mu / math.sqrt(share)
+        """About the noise that a query, or a class of them but `VectorSum`, gets for this share."""
+        return self._sensitivity(query) / self.mu / math.sqrt(share)
 
     def receipt(self) -> dict[str, Any]:
         """What was promised and spent. It is the only source of a release's `privacy`."""
@@ -152,7 +151,7 @@ class PrivateTable:
         """Make the sample for later queries, of about so many `people`. Returns each one's chance to be in it."""
         return self._exact.draw(people, self.n, lazily=self._replays)
 
-    def prefetch(self, queries: Sequence[RowQuery], sample: float | None = None) -> None:
+    def prefetch(self, queries: Sequence[Query], sample: float | None = None) -> None:
         """Sum some queries in one pass, for `measure` to use. It also does what `read_sample(sample)` would."""
         if not self._replays:
             log.info("Summing over the table")
@@ -162,7 +161,7 @@ class PrivateTable:
 
     def count(self, share: float) -> Noisy:
         """The number of people. A secret one is bought for this share, and pooled with any that was bought before."""
-        if self.private_count:
+        if self._promise.private_count:
             exact = np.array([float(self._passes.people)])
             (value,), sigma = self._noisy("count", Count(), 1 + ROUNDING, share, exact)
             earlier, earlier_sigma = self._count or (0.0, math.inf)
@@ -177,7 +176,7 @@ class PrivateTable:
         A matrix comes back whole. Its diagonal has the noise sigma, and its other entries sigma / sqrt(2).
         """
         query = plain_copy(query)
-        sensitivity = query.sensitivity.replaced if self.replaces else query.sensitivity.added
+        sensitivity = self._sensitivity(query)
         if isinstance(query, PairSum):
             return self._measure_pairs(name, query, sensitivity, share)
         if self._replays:  # Only the size matters.
@@ -205,7 +204,7 @@ class PrivateTable:
             passed = {totals[place][0]: values[place] for place in np.flatnonzero(values > threshold(sigma))}
             return np.frombuffer(json.dumps(passed).encode(), np.uint8)
 
-        sensitivity = (math.sqrt(2) if self.replaces else 1.0) + ROUNDING
+        sensitivity = self._sensitivity(Histogram) + ROUNDING
         text, sigma = self._charged().release("labels", sensitivity, float(share), 2 * most, answer)
         weights: dict[str, dict[str, float]] = {column: {} for column in self.unlisted}
         for name, weight in json.loads(text.tobytes()).items():
@@ -241,6 +240,9 @@ class PrivateTable:
     @property
     def _label_floor(self) -> float:
         return float(np.clip(1 / self._mu, *_LABEL_FLOORS))
+
+    def _sensitivity(self, query: Any) -> float:
+        return query.sensitivity.replaced if self._promise.replaces else query.sensitivity.added
 
     def _label_totals(self) -> list[tuple[str, float]]:
         if self._labels is None:

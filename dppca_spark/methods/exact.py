@@ -43,7 +43,7 @@ def exact(passes: Passes, options: Options) -> Estimate:
     found = scores.with_two_directions(found)
     cells = scores.grid(found, options, passes.people, len(columns))
     summation = Summation([Histogram(cells)], len(columns), False)
-    totals = passes.fold(lambda some, _: iter([{"sums": summation.parts(some)}]), groups=cells.uses_groups)
+    totals = passes.fold(lambda some, _: ({"sums": summation.parts(one)} for one in some), groups=cells.uses_groups)
     return replace(found, histogram=scores.described(cells, summation.finished(totals["sums"])[0], options))
 
 
