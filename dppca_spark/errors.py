@@ -9,9 +9,10 @@ from __future__ import annotations
 import difflib
 import sys
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from importlib import import_module
+from typing import Any, NamedTuple
 
 WORDING: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
 """How warnings are reworded for the interface that is running."""
@@ -70,6 +71,33 @@ def warn(text: str) -> None:
 def printable(name: str) -> str:
     """A name with its control characters spelled out, so that it cannot steer a terminal."""
     return "".join(mark if mark.isprintable() else ascii(mark)[1:-1] for mark in name)
+
+
+def shortened(name: str, most: int = 60) -> str:
+    """A printable name of at most this many characters. Its end stays, as that tells `a[1]` from `a[2]`."""
+    name, tail = printable(name), most // 3
+    return name if len(name) <= most else f"{name[: most - tail - 1]}…{name[-tail:]}"
+
+
+def quoted(names: Sequence[str], most: int = 10) -> str:
+    """Users' names as a list in a sentence. More of them would bury the advice that follows."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f'"{shortened(name)}"' for name in names[:most]) + more
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """A table's lines, with names to the left and figures to the right. No row may be longer than the first."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(len(row[place]) for row in rows if place < len(row)) for place in range(len(rows[0]))]
+    return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
+def plot_extra(module: str) -> Any:
+    """A module that only plots and the page need."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise DPPCAError("Plots and the report need the plot extra: pip install matplotlib jinja2") from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

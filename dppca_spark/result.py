@@ -1,7 +1,5 @@
 """`Release`: a release's data, with all that can be made from it at no cost."""
 
-from __future__ import annotations
-
 import os
 from typing import Any, Self
 
@@ -14,7 +12,9 @@ from dppca_spark.options import Reading
 from dppca_spark.release import loadings, regress, score, synthetic, write_up
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.release.regress import Regression
-from dppca_spark.report import plots, summary
+from dppca_spark.report import page, summary
+from dppca_spark.tables.layout import Layout
+from dppca_spark.tables.outputs import with_columns
 
 
 class Release(ReleaseData):
@@ -47,7 +47,8 @@ class Release(ReleaseData):
 
         >>> release.save("latest.json", overwrite=True)
         """
-        if self.provenance["source"] in (files.canonical(path), os.path.basename(files.canonical(path))):
+        # Of a local table, the source is only the last part of its path.
+        if f"/{files.canonical(path)}".endswith(f"/{self.provenance['source']}/"):
             raise InputError(f'"{path}" is the table of this release. Choose another path.')
         with files.draft(path, overwrite) as file:
             file.writelines(self.pieces())
@@ -72,7 +73,7 @@ class Release(ReleaseData):
         >>> list(release.transform(table).columns)
         ['a', 'b', 'c', 'pc1', 'pc2']
         """
-        return score.transform(self, table, on_invalid, engine, Reading.of(reading))
+        return score.transform(self, table, on_invalid, engine, Reading.of(reading), lazy=False)
 
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that these scores stand for, in the columns' own units.
@@ -83,7 +84,8 @@ class Release(ReleaseData):
         >>> np.allclose(release.inverse_transform(np.zeros((1, 2))), release.center)
         True
         """
-        return score.inverse_transform(self, scores)
+        layout, rebuilt = Layout.from_facts(score.score_names(self), {}, "skip"), score.rebuilder(self)
+        return with_columns(scores, Reading(), None, layout, self.columns, rebuilt, shape="replaced")
 
     def reconstruction_error(
         self, table: Any, on_invalid: str | None = None, engine: str | None = None, **reading: Any
@@ -95,7 +97,9 @@ class Release(ReleaseData):
         >>> release.reconstruction_error(table.to_numpy()[:5]).shape
         (5,)
         """
-        return score.reconstruction_error(self, table, on_invalid, engine, Reading.of(reading))
+        how, errors = Reading.of(reading), score.residual(self)
+        layout = score.scoring_layout(self, on_invalid)
+        return with_columns(table, how, engine, layout, ["reconstruction_error"], errors, shape="series")
 
     def with_k(self, k: int | float) -> Self:
         """The same release with another number of directions.
@@ -106,7 +110,7 @@ class Release(ReleaseData):
         >>> release.with_k(3).directions.shape
         (3, 3)
         """
-        return write_up.with_k(self, k)
+        return self.of(write_up.with_k(self, k))
 
     def with_standardize(self, standardize: bool = True) -> Self:
         """The PCA of the correlations, from the same fit. With False, that of the columns in their own units.
@@ -116,7 +120,7 @@ class Release(ReleaseData):
         >>> np.allclose(release.with_standardize().scale, table.std(), rtol=0.1)
         True
         """
-        return write_up.with_standardize(self, standardize)
+        return self.of(write_up.with_standardize(self, standardize))
 
     @property
     def loadings(self) -> Any:
@@ -125,9 +129,7 @@ class Release(ReleaseData):
         >>> list(release.loadings.index), list(release.loadings.columns)
         (['a', 'b', 'c'], ['pc1', 'pc2'])
         """
-        import pandas as pd
-
-        return pd.DataFrame(self.directions, self.columns, score.score_names(self), copy=True)
+        return loadings.frame(self.directions.copy(), self.columns, score.score_names(self))
 
     def loading_intervals(self, level: float = 0.9) -> tuple[Any, Any]:
         """The low and the high end for each loading, both shaped as `loadings`.
@@ -239,7 +241,7 @@ class Release(ReleaseData):
 
         >>> release.plot("scree").savefig("scree.png")
         """
-        return plots.plot(self, kind, ax)
+        return page.plot(self, kind, ax)
 
     def summary(self, verbose: bool = False) -> str:
         """The result, the promise and the warnings as text. `print(release)` and a notebook show the same.

@@ -212,4 +212,32 @@ def test_parts_are_let_go_as_they_are_pooled():
             yield part
 
     assert dp.merge(parts()).n == pytest.approx(len(TABLE), rel=0.02)
-    assert most_alive == 2  # The first, and the one before this.
+    assert most_alive == 1  # The one before this.
+
+
+@pytest.fixture(scope="module")
+def thirds():
+    """Parts of a table whose c and d follow a: one without d, one without c, and one with both."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        random.normal(size=(45_000, 3)) / 2 + random.normal(size=(45_000, 1)), columns=list("acd")
+    )
+    parts = [table[::3].drop(columns="d"), table[1::3].drop(columns="c"), table[2::3]]
+    return table, [dp.fit(part, k=1, standardize=True, **BUDGET) for part in parts]
+
+
+def test_two_columns_that_no_part_has_together_get_no_figure_and_a_warning(thirds):
+    table, parts = thirds
+    with pytest.warns(dp.DPPCAWarning, match='"c", "d"'):
+        first = dp.Release.from_json(dp.merge(parts[:2]).to_json())
+    for release in (first, first.with_k(2), dp.merge([first])):
+        assert "unshared_columns" in release.codes
+        # The PCA takes them to be related through a alone.
+        assert release.matrix[1, 2] == pytest.approx(table.corr().a.c * table.corr().a.d, abs=0.03)
+
+
+def test_a_later_part_that_has_two_columns_together_gives_their_whole_covariance(thirds):
+    table, parts = thirds
+    for release in (dp.merge(parts), dp.merge([parts[2], dp.merge(parts[:2])])):
+        assert release.codes == []
+        assert_describes(release, table)

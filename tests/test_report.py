@@ -70,7 +70,7 @@ def test_the_summary_and_the_page_show_the_loadings_the_warnings_and_whether_it_
 
 def test_a_void_release_has_no_promise_and_nothing_to_sign():
     release = fitted("classical")
-    marks = {"codes": ["upstream_step"], "topics": ["privacy"], "warning_columns": [[]]}
+    marks = {"codes": ["upstream_step"], "warning_columns": [[]]}
     void = replace(release, warnings=["void"], diagnostics=release.diagnostics | marks)
     for text in (void.summary(), text_of(render(void))):
         assert "NOT PRIVATE" in text and "Differentially private" not in text and "Signature" not in text

@@ -4,22 +4,22 @@ A release lists every earlier one that shaped it, each once, in `provenance["ear
 ledger's formula over that list and itself.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from dppca_spark.core.promise import composed, epsilon_of, in_every_partition, part_of_a_unit
-from dppca_spark.release.records import EarlierRecord
-from dppca_spark.tables.keys import key_of, overlap
+from dppca_spark.core.promise import epsilon_of
+from dppca_spark.release.records import EarlierRecord, PromiseRecord
+from dppca_spark.tables.keys import key_of, overlap, span
 
 _ROUNDING = 1e-6  # More than rounding can add to an epsilon that is worked out again from mu.
 _LARGEST_MU = 1e9  # No chain of budgets comes near it, and the search for epsilon holds well beyond.
+_key_of = lru_cache(4096)(key_of)  # A year of days is compared pair by pair.
 
 
 def steps_fit(privacy: Mapping[str, Any]) -> bool:
@@ -28,46 +28,41 @@ def steps_fit(privacy: Mapping[str, Any]) -> bool:
     delta, whole = privacy["delta"] - privacy["threshold_delta"], math.sqrt(2 * privacy["rho_with_earlier"])
     if not (delta > 0 and privacy["delta_with_earlier"] < 1 and whole < _LARGEST_MU):
         return False
-    bounds = (
-        (spent, privacy["mu"]),
-        (privacy["mu"], whole),
-        (epsilon_of(min(privacy["mu"], whole), delta), privacy["epsilon"]),
-        (epsilon_of(whole, privacy["delta_with_earlier"]), privacy["epsilon_with_earlier"]),
-    )
+    bounds = [(spent, privacy["mu"]), (privacy["mu"], whole)]
+    bounds.append((epsilon_of(min(privacy["mu"], whole), delta), privacy["epsilon"]))
+    bounds.append((epsilon_of(whole, privacy["delta_with_earlier"]), privacy["epsilon_with_earlier"]))
     return all(value <= bound * (1 + _ROUNDING) for value, bound in bounds)
 
 
-def record_of(privacy: Mapping[str, Any], provenance: Mapping[str, Any], role: str) -> EarlierRecord:
-    """A release's entry in the list of a later one."""
-    keys = ("epsilon", "delta", "threshold_delta", "mu", "privacy_unit", "neighbors")
+def lineage(privacy: Any, provenance: Mapping[str, Any], role: str = "own") -> list[EarlierRecord]:
+    """The entry of a private release in this role, and then those of all that shaped it."""
     record: Any = {"role": role, "id": provenance["id"], "partition": provenance["partition"]}
-    record |= {key: privacy[key] for key in keys}
-    if "parts" in privacy:
-        record["merged"] = True
-    if provenance.get("unnamed_earlier"):
-        record["unnamed_earlier"] = True
+    record |= {key: privacy[key] for key in (*PromiseRecord.__annotations__, "threshold_delta")}
+    marks = {"merged": "parts" in privacy, "unnamed_earlier": provenance.get("unnamed_earlier")}
+    record |= {mark: True for mark, applies in marks.items() if applies}
     if ledger := provenance["ledger"]:
         record["ledger"] = ledger["id"]
         record["unit_spans_partitions"] = ledger.get("unit_spans_partitions", False)
-    return record
+    records = [record]
+    for earlier in provenance["earlier"]:
+        if not earlier.get("in_fold"):
+            records.append(earlier | {"role": "part" if role == earlier["role"] == "part" else "ancestor"})
+    return records
 
 
-def behind(privacy: Mapping[str, Any], provenance: Mapping[str, Any]) -> list[EarlierRecord]:
-    """The entries of a release itself and of all that shaped it."""
-    return [record_of(privacy, provenance, "own"), *provenance["earlier"]]
+def distinct(records: Iterable[EarlierRecord]) -> list[EarlierRecord]:
+    """Each release once, in the first role that it has other than an ancestor's. Ancestors come last."""
+    first: dict[str, EarlierRecord] = {}
+    for record in sorted(records, key=lambda record: record["role"] == "ancestor"):
+        first.setdefault(record["id"], record)
+    return list(first.values())
 
 
 def counted(records: Sequence[EarlierRecord]) -> list[EarlierRecord]:
-    """The entries that add to the cost: no merge, and of format 3's folds either the fold or all its members."""
-    records = [record for record in records if not record.get("in_fold")]
+    """The entries that add to the cost: no merge, and no fold of format 3 whose members are all listed."""
     listed = {record["id"] for record in records}
     needless = [one["id"] for one in records if "folded" in one and listed.issuperset(one["folded"]["ids"])]
     return [record for record in records if not record.get("merged") and record["id"] not in needless]
-
-
-def releases_in(records: Sequence[EarlierRecord]) -> int:
-    """How many fits these entries stand for."""
-    return sum(record["folded"]["releases"] if "folded" in record else 1 for record in counted(records))
 
 
 def spans_partitions(records: Sequence[EarlierRecord]) -> bool:
@@ -88,7 +83,7 @@ def partition_column(records: Iterable[EarlierRecord]) -> str | None:
 def with_earlier(privacy: Mapping[str, Any], provenance: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of `privacy` that state the cost of a release and of all that are behind it."""
     if provenance["earlier"]:
-        return together(behind(privacy, provenance), privacy["delta"])
+        return together(lineage(privacy, provenance), privacy["delta"])
     return {f"{key}_with_earlier": privacy[key] for key in ("epsilon", "delta", "rho")}
 
 
@@ -141,42 +136,43 @@ def _totals(records: Sequence[EarlierRecord], depth: int = 0) -> np.ndarray:
 
 
 def _composed(records: Sequence[EarlierRecord]) -> np.ndarray:
-    """`_totals` for releases that may all hold the same person."""
-    squares, thresholds, everywhere = [], [], []
-    for record, keys in zip(records, _partitions_reached(records), strict=True):
-        in_all = (record["folded"]["mu_every_partition"] if "folded" in record else record["mu"]) ** 2
-        squares += [(key, in_all if key is None else record["mu"] ** 2) for key in keys]
-        thresholds += [(key, record.get("threshold_delta", 0.0)) for key in keys]
-        everywhere.append((in_all, record.get("threshold_delta", 0.0)))
-    every = [in_every_partition((None, costs[place]) for costs in everywhere) for place in (0, 1)]
-    both = (squares, thresholds)
-    return np.array([list(map(composed, both)), every, list(map(part_of_a_unit, both))])
+    """`_totals` for releases that may all hold the same person.
 
-
-def _partitions_reached(records: Sequence[EarlierRecord]) -> list[list[str | None]]:
-    """For each entry, the listed partitions whose rows it may have read, or [None] for the whole table.
-
-    A month reaches its days. Partitions of a second column cut across the first one's, and count as the whole table.
+    Rows of one partition meet the releases on the whole table and those that reach the partition, at worst the
+    dearest. If their person has rows in others too, a release on the whole table, or on the month of that day, sees one
+    person removed and another added. That doubles its mu, so it counts four times. Partitions of a second column cut
+    across the first one's, and count as the whole table.
     """
-    column = partition_column(records)
-    read = [record["partition"] for record in records]
-    keys = [key_of(one["value"]) if one and one["column"] == column else None for one in read]
-    listed = {key: _in_natural_order(key) for key in keys if key is not None}
-    reached: list[list[str | None]] = []
-    for record, key in zip(records, keys, strict=True):
-        if key is None:
-            reached.append([None])
-        elif "folded" in record:
-            last = _in_natural_order(record["folded"]["last_partition"] or key)
-            within = [one for one in listed if listed[key] <= listed[one] <= last]
-            reached.append([one for one in listed if one in within or share_rows(key, one)])
+    column, (whole, every) = partition_column(records), np.zeros((2, 2))
+    keyed = []
+    for record in records:
+        mu = record["folded"]["mu_every_partition"] if "folded" in record else record["mu"]
+        threshold, partition = record.get("threshold_delta", 0.0), record["partition"]
+        every += (mu**2, threshold)
+        if partition and partition["column"] == column:
+            keyed.append((record, _key_of(partition["value"]), (record["mu"] ** 2, threshold)))
         else:
-            reached.append([key, *(one for one in listed if len(one) > len(key) and overlap(key, one))])
-    return reached
+            whole += (mu**2, threshold)
+    dearest, partly = np.zeros((2, 2))
+    for key in {key for _, key, _ in keyed}:
+        met = [(own, costs) for record, own, costs in keyed if _reaches(record, own, key)]
+        of_all = np.sum([costs for _, costs in met], axis=0)
+        of_longer = np.sum([costs for own, costs in met if len(own) < len(key) and span(key)], axis=0)
+        dearest, partly = np.maximum(dearest, of_all), np.maximum(partly, of_all + 3 * of_longer)
+    return np.array([whole + dearest, every, 4 * whole + partly])
 
 
-def share_rows(key: str, other: str) -> bool:
+def _reaches(record: EarlierRecord, own: str, key: str) -> bool:
+    """Whether a release of the partition `own` may have read all of `key`, as a month has its days."""
+    if "folded" not in record:
+        return len(key) >= len(own) and share_rows(own, key)
+    last = record["folded"]["last_partition"] or own
+    return share_rows(own, key) or _in_natural_order(own) <= _in_natural_order(key) <= _in_natural_order(last)
+
+
+def share_rows(value: str, other: str) -> bool:
     """Whether two partitions can. Keys of one length are of one kind, which spares a year of days from being parsed."""
+    key, other = _key_of(value), _key_of(other)
     return key == other if len(key) == len(other) else overlap(key, other)
 
 

@@ -4,8 +4,6 @@ A release of 4,096 columns holds over 20 million numbers, which as Python floats
 arrays are checked, written and parsed a row at a time, and pydantic sees only the rest.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import re
@@ -128,13 +126,9 @@ class ReleaseData:
         return cls.from_dict(content, origin)
 
     @classmethod
-    def of(cls, release: ReleaseData) -> Self:
+    def of(cls, release: "ReleaseData") -> Self:
         """The same release as this class. The two share their arrays."""
-        return cls(**release.content())
-
-    def content(self) -> dict[str, Any]:
-        """The keys and their values as they are held, with no copy."""
-        return {key: getattr(self, key) for key in _KEYS}
+        return cls(**vars(release))
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the release file's content, with lists in place of arrays.
@@ -142,11 +136,11 @@ class ReleaseData:
         >>> release.to_dict()["columns"]
         ['a', 'b', 'c']
         """
-        return plain(self.content())
+        return plain(vars(self))
 
     def pieces(self) -> Iterator[bytes]:
         """The release file in small pieces, with a key to a line. Floats read back exactly."""
-        yield from _encoded(self.content(), "\n  ")
+        yield from _encoded(vars(self), "\n  ")
         yield b"\n"
 
     def to_bytes(self) -> bytes:
@@ -165,7 +159,7 @@ class ReleaseData:
 
     def layout(self, on_invalid: str | None = None) -> Layout:
         """How the fit read its table, which scoring repeats."""
-        return Layout.from_facts(self.columns, self.content(), on_invalid or self.on_invalid)
+        return Layout.from_facts(self.columns, vars(self), on_invalid or self.on_invalid)
 
     @property
     def neighbors(self) -> str | None:
@@ -188,8 +182,7 @@ class ReleaseData:
         >>> bool(release.eigenvalues[1] - release.eigenvalues[2] > release.noise_floor)
         True
         """
-        noise = self.noise
-        if noise is None:
+        if (noise := self.noise) is None:
             return None
         met = np.minimum(noise, noise[self.k - 1 :].max())
         return float(np.sqrt(2 * noise[self.k - 1]) * np.sqrt(met.sum()))
@@ -197,13 +190,7 @@ class ReleaseData:
     @property
     def sigma(self) -> float | None:
         """The noise on the matrix's diagonal, if the release is private. Where that is uneven, its most."""
-        noise = self.noise
-        return None if noise is None else float(noise.max())
-
-    @property
-    def measured_shares(self) -> int:
-        """How many of the leading `variance_shares` were measured. The others assume elliptical data."""
-        return self.diagnostics["measured_shares"]
+        return None if self.noise is None else float(self.noise.max())
 
     @property
     def codes(self) -> list[str]:
@@ -254,20 +241,15 @@ def plain(value: Any) -> Any:
 
 def _encoded(value: Any, gap: str = " ") -> Iterator[bytes]:
     """The JSON of a value, in small pieces."""
-    first = value[0] if isinstance(value, list | tuple | np.ndarray) and len(value) else None
     if isinstance(value, dict) and value:
         for place, (key, item) in enumerate(value.items()):
             yield f"{',' if place else '{'}{gap}{json.dumps(key)}: ".encode()
             yield from _encoded(item)
         yield f"{gap[0]}}}".encode()
-    elif isinstance(first, list | np.ndarray):
-        for place, row in enumerate(value):
-            yield b"," if place else b"["
-            yield from _encoded(row)
-        yield b"]"
-    elif isinstance(first, float):
-        for start in range(0, len(value), _AT_ONCE):
-            numbers = to_json(plain(value[start : start + _AT_ONCE]))  # Far faster than json, and as exact.
+    elif isinstance(value, np.ndarray) and value.size > _AT_ONCE:
+        rows = _AT_ONCE * len(value) // value.size + 1
+        for start in range(0, len(value), rows):
+            numbers = to_json(value[start : start + rows].tolist())  # Far faster than json, and as exact.
             yield (b"," if start else b"[") + numbers[1:-1]
         yield b"]"
     else:
@@ -317,8 +299,9 @@ def _consistent(release: ReleaseData) -> dict[str, Any]:
         "angle_errors": fits(release.angle_errors, k, least=0),
         "privacy": all(private) == any(private) and merged == ("parts" in (privacy or {})),
         "provenance": release.provenance["id"] or not privacy,
-        "warnings": len(release.coded_warnings) == len(diagnostics["topics"]),
-        "diagnostics": release.measured_shares <= width and all(fits(one, width) for one in by_column),
+        "warnings": len(release.warnings) == len(release.codes) == len(diagnostics["warning_columns"]),
+        "diagnostics": diagnostics["measured_shares"] <= width and all(fits(one, width) for one in by_column),
+        "unshared_pairs": max(diagnostics.get("unshared_pairs", []), default=0) < width**2,
         "sign": release.sign or "kendall" not in (release.method, release.estimator),
         "pairs": not release.pairs or release.pairs["design"] == "all" or "group_size" in release.pairs,
         "scree": not scree or fits(scree["variances"], k),
@@ -332,6 +315,5 @@ def _consistent(release: ReleaseData) -> dict[str, Any]:
 
 def _is_a_grid(histogram: records.HistogramRecord) -> bool:
     x, y, groups = np.diff(histogram["x_edges"]), np.diff(histogram["y_edges"]), histogram.get("groups", {})
-    shaped = all(np.shape(counts) == (len(x), len(y)) for counts in (histogram["counts"], *groups.values()))
-    labelled = "totals" not in histogram or histogram["totals"].keys() == (groups.keys() or {""})
-    return shaped and labelled and min(*x, *y) > 0
+    shapes = {np.shape(counts) for counts in (histogram["counts"], *groups.values())}
+    return shapes == {(len(x), len(y))} and min(*x, *y) > 0

@@ -8,26 +8,10 @@ from typing_extensions import TypedDict  # pydantic takes typing's own only from
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=0)]
-Delta = Annotated[float, Field(gt=0, lt=1)]
-Neighbors = Literal["replace", "add-remove"]
-Cells = list[list[NotNegative]]
 
-TOPICS = {
-    "public_only": "privacy",
-    "weak_budget": "privacy",
-    "small_gap": "directions",
-    "one_column": "directions",
-    "rare_variance": "directions",
-    "stale_start": "directions",
-    "weak_columns": "directions",
-    "not_ordinary": "directions",
-    "mostly_missing": "scale",
-    "unseen_label": "scale",
-    "beyond_floats": "shares",
-    "skipped_rows": "count",
-    "overlap": "count",
-}
-"""Every warning code, and the part of a release that it puts in doubt. Older releases keep codes of their own."""
+ABOUT_PRIVACY = {"public_only", "weak_budget"}
+"""The codes of the warnings that limit the promise. Only older releases have the further ones."""
+ABOUT_PRIVACY |= {"upstream_step", "fitted_step", "unit_in_partitions", "large_epsilon", "large_delta"}
 
 
 class SignRecord(TypedDict):
@@ -55,18 +39,23 @@ class StepRecord(TypedDict):
     share: Positive
 
 
-class PrivacyRecord(TypedDict):
-    """The guarantee. `epsilon` is what this release was charged, or for a merge what its parts cost together."""
+class PromiseRecord(TypedDict):
+    """Who is protected, and at what cost: a release's own charge, or for a merge what its parts cost together."""
 
     epsilon: Positive
-    delta: Delta
+    delta: Annotated[float, Field(gt=0, lt=1)]
+    mu: Positive
+    privacy_unit: str | None
+    neighbors: Literal["replace", "add-remove"]
+
+
+class PrivacyRecord(PromiseRecord):
+    """The guarantee."""
+
     threshold_delta: NotNegative
     """The part of `delta` that is the chance of finding a label which one person alone has."""
-    mu: Positive
     rho: NotNegative
-    neighbors: Neighbors
     calibration: str
-    privacy_unit: str | None
     per_unit: str | None
     n_sigma: NotNegative | None
     steps: Annotated[list[StepRecord], Field(min_length=1)]
@@ -94,14 +83,13 @@ class ScreeRecord(TypedDict):
 
 
 class HistogramRecord(TypedDict):
-    """Counts over the first two scores. `totals` are each group's noisy size, before negative counts were tidied."""
+    """Counts over the first two scores. `sigma` is the noise on one cell."""
 
     x_edges: list[float]
     y_edges: list[float]
-    counts: Cells
-    groups: NotRequired[dict[str, Cells]]
+    counts: list[list[NotNegative]]
+    groups: NotRequired[dict[str, list[list[NotNegative]]]]
     sigma: NotRequired[NotNegative]
-    totals: NotRequired[dict[str, float]]
 
 
 class AlignmentRecord(TypedDict):
@@ -127,7 +115,6 @@ class LedgerRecord(TypedDict):
     total_epsilon: NotNegative
     delta: NotNegative
     spent_epsilon: NotNegative
-    file: NotRequired[str]
     unit_spans_partitions: NotRequired[bool]
 
 
@@ -140,16 +127,11 @@ class FoldRecord(TypedDict):
     mu_every_partition: Positive
 
 
-class EarlierRecord(TypedDict):
+class EarlierRecord(PromiseRecord):
     """A release that shaped this one. Its role is start_from, align_to, upstream, part or ancestor."""
 
     role: str
     id: str
-    epsilon: Positive
-    delta: Positive
-    mu: Positive
-    privacy_unit: str | None
-    neighbors: Neighbors
     partition: PartitionRecord | None
     threshold_delta: NotRequired[NotNegative]
     ledger: NotRequired[str]
@@ -168,6 +150,7 @@ class EarlierRecord(TypedDict):
     n: NotRequired[Count]
     title: NotRequired[str | None]
     source: NotRequired[str | None]
+    filter: NotRequired[str | None]
     time: NotRequired[str | None]
 
 
@@ -203,7 +186,6 @@ class DiagnosticsRecord(TypedDict):
     clipped_rows: NotNegative | None
     usable_rows: NotRequired[NotNegative | None]
     codes: list[str]
-    topics: list[str]
     warning_columns: list[list[str]]
     span_errors: NotRequired[list[NotNegative]]
     """As `angle_errors`, for the span of the first 1, 2, ... k directions."""
@@ -212,6 +194,8 @@ class DiagnosticsRecord(TypedDict):
     """The divisors that the user gave."""
     clipping: NotRequired[dict[str, NotNegative]]
     """The clipping norm that `robust` and a wide fit lend to `start_from`."""
+    unshared_pairs: NotRequired[list[Count]]
+    """Of a merge: the places in the flattened matrix whose two columns no part had together."""
     upgraded_from: NotRequired[Count]
     """The format that the release was first written in, if an older one. Its `angle_errors` cover the noise only."""
 

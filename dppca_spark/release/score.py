@@ -4,10 +4,9 @@ Scores, predictions and rebuilt rows are all `(rows - center) @ weights + offset
 The results are NOT private: each is as sensitive as its row.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,24 +42,16 @@ class Linear:
         return centered
 
 
-@dataclass(frozen=True)
-class Residual:
+def _missed(scorer: Linear, directions: np.ndarray, factors: np.ndarray, rows: Any) -> np.ndarray:
     """Each row's squared distance from the directions' span, in scaled units."""
-
-    scores: Linear
-    directions: np.ndarray
-    factors: np.ndarray
-
-    def __call__(self, rows: Any) -> np.ndarray:
-        scores, center = self.scores(rows), self.scores.center
-        with np.errstate(all="ignore"):
-            if isinstance(rows, np.ndarray):
-                rest = self.scores.centered(rows) * self.factors - scores @ self.directions.T
-                squares = (rest**2).sum(axis=1)
-            else:  # By Pythagoras. A wide table is not scaled, and the directions miss all of its other columns.
-                lengths = rows.astype(float).power(2).sum(axis=1) - 2 * (rows[:, : len(center)] @ center)
-                squares = np.maximum(lengths + center @ center - (scores**2).sum(axis=1), 0.0)
-        return np.nan_to_num(squares, nan=np.inf, posinf=np.inf)[:, None]
+    scores, center = scorer(rows), scorer.center
+    with np.errstate(all="ignore"):
+        if isinstance(rows, np.ndarray):
+            squares = ((scorer.centered(rows) * factors - scores @ directions.T) ** 2).sum(axis=1)
+        else:  # By Pythagoras. A wide table is not scaled, and the directions miss all of its other columns.
+            lengths = rows.astype(float).power(2).sum(axis=1) - 2 * (rows[:, : len(center)] @ center)
+            squares = np.maximum(lengths + center @ center - (scores**2).sum(axis=1), 0.0)
+    return np.nan_to_num(squares, nan=np.inf, posinf=np.inf)[:, None]
 
 
 def score_names(release: ReleaseData) -> list[str]:
@@ -72,7 +63,7 @@ def scorer(release: ReleaseData) -> Linear:
     """The map from the release's columns to its scores."""
     if release.center is None:
         warn(_without_center("all scores share a constant offset"))
-    return Linear(_center(release), release.directions * _factors(release)[:, None])
+    return Linear(_center(release), release.directions * factors(release)[:, None])
 
 
 def scoring_layout(release: ReleaseData, on_invalid: str | None) -> Layout:
@@ -81,43 +72,29 @@ def scoring_layout(release: ReleaseData, on_invalid: str | None) -> Layout:
         raise OptionError(f'`on_invalid` must be "error", "skip" or "fill", not {on_invalid!r}.')
     if release.center is None and on_invalid == "fill":
         raise OptionError(_without_center("a missing cell cannot be put there"))
-    if release.center is None and on_invalid is None and release.on_invalid == "fill":
-        on_invalid = "error"
-    return release.layout(on_invalid)
+    cannot_fill = release.center is None and release.on_invalid == "fill"
+    return release.layout(on_invalid or ("error" if cannot_fill else None))
 
 
-def transform(
-    release: ReleaseData,
-    table: Any,
-    on_invalid: str | None,
-    engine: str | None,
-    reading: Reading,
-    lazy: bool = False,
-) -> Any:
-    """The table with its scores. With `lazy`, a stream or DataFrame for `tables.writing`, of any size."""
+def transform(release: Any, table: Any, on_invalid: Any, engine: Any, reading: Any, lazy: bool) -> Any:
+    """The table with its scores. With `lazy`, a stream or DataFrame for `tables.outputs`, of any size."""
     layout, scores, names = scoring_layout(release, on_invalid), scorer(release), score_names(release)
     return with_columns(table, reading, engine, layout, names, scores, needs=release.columns, lazy=lazy)
 
 
-def reconstruction_error(
-    release: ReleaseData, table: Any, on_invalid: str | None, engine: str | None, reading: Reading
-) -> Any:
-    """One number a row: what the directions miss of it."""
+def residual(release: ReleaseData) -> partial[np.ndarray]:
+    """The map from the release's columns to what the directions miss of them."""
     if release.center is None:
         raise OptionError(_without_center("no distance from it can be measured"))
-    layout = scoring_layout(release, on_invalid)
-    errors = Residual(scorer(release), release.directions, _factors(release))
-    return with_columns(table, reading, engine, layout, ["reconstruction_error"], errors, shape="series")
+    return partial(_missed, scorer(release), release.directions, factors(release))
 
 
-def inverse_transform(release: ReleaseData, scores: Any) -> Any:
-    """The release's columns from pc1..pck. A constant column has a scale of 0, and so gets the center's value."""
+def rebuilder(release: ReleaseData) -> Linear:
+    """The map from scores to the release's columns. A constant column has a scale of 0, and so gets the center."""
     if release.center is None and release.k < len(release.columns):
         warn(_without_center("rebuilt rows can be far off"))
     weights = release.directions.T * (1.0 if release.scale is None else release.scale)
-    layout = Layout.from_facts(score_names(release), {}, "skip")
-    rebuilt = Linear(np.zeros(release.k), weights, _center(release))
-    return with_columns(scores, Reading(), None, layout, release.columns, rebuilt, shape="replaced")
+    return Linear(np.zeros(release.k), weights, _center(release))
 
 
 def predict(
@@ -136,6 +113,12 @@ def predict(
     return with_columns(table, reading, engine, layout, ["prediction"], model, needs=needs, shape="series")
 
 
+def factors(release: Any) -> np.ndarray:
+    """What each column is multiplied by. One of scale 0 is constant, and counts for nothing."""
+    scale = np.ones(len(release.columns)) if release.scale is None else release.scale
+    return 1 / np.where(scale > 0, scale, np.inf)
+
+
 def at_full_width(release: ReleaseData, values: Any) -> Any:
     """Values for each of the release's columns, spread over the wide table's with 0 for those that were not chosen."""
     if release.column_choice is None:
@@ -147,12 +130,6 @@ def at_full_width(release: ReleaseData, values: Any) -> Any:
 
 def _center(release: ReleaseData) -> np.ndarray:
     return np.zeros(len(release.columns)) if release.center is None else release.center
-
-
-def _factors(release: ReleaseData) -> np.ndarray:
-    """What each column is multiplied by. One of scale 0 is constant, and counts for nothing."""
-    scale = np.ones(len(release.columns)) if release.scale is None else release.scale
-    return 1 / np.where(scale > 0, scale, np.inf)
 
 
 def _without_center(effect: str) -> str:

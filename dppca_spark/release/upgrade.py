@@ -1,7 +1,5 @@
 """A release of an older format as one of the newest. What it holds stays as it is, and what it lacks is worked out."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from typing import Any
@@ -10,43 +8,27 @@ import numpy as np
 
 from dppca_spark.methods.moments import Moments
 from dppca_spark.release import cost
-from dppca_spark.release.records import TOPICS, ProvenanceRecord
+from dppca_spark.release.records import ABOUT_PRIVACY, ProvenanceRecord
 
 FORMAT_VERSION = 4
 
 NO_PROVENANCE = dict.fromkeys(ProvenanceRecord.__required_keys__) | {"public_steps": False, "earlier": []}
-_LACKING_IN_FORMAT_1: dict[str, Any] = {
-    **dict.fromkeys(("estimator", "categories", "array_names", "provenance", "diagnostics", "moments")),
-    **dict.fromkeys(("center", "scale", "variance_shares", "angle_errors", "sign", "pairs", "privacy")),
-    **{"scree": None, "histogram": None, "alignment": None, "on_invalid": "error"},
-    **{"array_lengths": {}, "ignored_columns": []},
-}
+_NULL_IN_FORMAT_1 = ["estimator", "categories", "array_names", "provenance", "diagnostics", "moments", "sign"]
+_NULL_IN_FORMAT_1 += ["center", "scale", "variance_shares", "angle_errors", "pairs", "privacy", "scree"]
+_NULL_IN_FORMAT_1 += ["histogram", "alignment"]
 
-# The first version's warnings have no codes. Each phrase is from the start of its warning, so the one that comes first
-# in a text is not part of a column's name.
+# The first version's warnings have no codes. Those that `merge`, `with_k` or the page act on are known by a phrase
+# from their start, so the one that comes first in a text is not part of a column's name.
 _PHRASES = {
     "public_only": ("shows through this one", "A part was shaped by", "A part was aligned to"),
     "unit_in_partitions": ("The stated epsilon is for an ID",),
-    "large_epsilon": ("An epsilon of",),
-    "large_delta": ("is not below 1/n",),
-    "fallback": ("The table is too small for the", "estimator found no centre"),
+    "weak_budget": ("An epsilon of", "is not below 1/n"),
     "stale_start": ("Many rows lie beyond the radius",),
-    "uneven_columns": ("These columns are very skewed",),
-    "far_rows": ("of the rows lie so far out",),
-    "rare_variance": ("Clipping may have cut off",),
-    "rising_variances": ("A later direction holds",),
+    "rare_variance": ("Clipping may", "lie so far out", "were clipped", "These columns are very skewed"),
     "small_gap": ("The gap below eigenvalue",),
     "one_column": ("One column makes up",),
     "beyond_floats": ("The variances lie beyond",),
-    "clipped_variance": ("The few rows that were clipped",),
-    "hidden_variance": ("The variance along", "No variance stood out"),
-    "unscaled": ("No column's spread stood out",),
     "left_out": ("Left out (scale 0)",),
-    "rough_scale": ("The scale of",),
-    "many_clipped": ("of the rows were clipped",),
-    "no_center": ("No centre stood out",),
-    "rough_center": ("No spread stood out from the noise for",),
-    "maybe_empty": ("The number of rows is within",),
     "overlap": ("Some parts are of the same partition",),
 }
 
@@ -57,7 +39,8 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
     if version == FORMAT_VERSION:
         return old
     if version == 1:
-        old = _LACKING_IN_FORMAT_1 | old
+        lacking = {"on_invalid": "error", "array_lengths": {}, "ignored_columns": []}
+        old = dict.fromkeys(_NULL_IN_FORMAT_1) | lacking | old
         old["estimator"] = old["estimator"] or ("kendall" if old["privacy"] else None)
     elif not (old["provenance"] and old["diagnostics"]):
         raise ValueError
@@ -67,8 +50,7 @@ def upgrade(old: dict[str, Any]) -> dict[str, Any]:
     new["diagnostics"] = _diagnostics(old) | {"upgraded_from": version}
     if sums := old["moments"]:
         new["diagnostics"] |= _lent(sums, old)
-    new["moments"] = _moments(old)
-    return new
+    return new | {"moments": _moments(old)}
 
 
 def _moments(old: dict[str, Any]) -> dict[str, Any] | None:
@@ -116,26 +98,20 @@ def _privacy(old: dict[str, Any], provenance: dict[str, Any]) -> dict[str, Any]:
 
 
 def _diagnostics(old: dict[str, Any]) -> dict[str, Any]:
-    width, texts = len(old["columns"]), old["warnings"]
-    steps = {step["name"]: step for step in old["privacy"]["steps"]} if old["privacy"] else None
-    diagnostics = old["diagnostics"] or {
-        "asked": old["estimator"],
-        "measured_shares": width if old["method"] == "covariance" else 0,
-        "clipped_rows": None,
-        "noise": steps and [steps["directions"]["sigma"]] * width,
-        "scale_errors": None,
-        "topics": [],
-    }
-    codes, topics = diagnostics.get("codes", []), diagnostics["topics"]
+    width, texts, privacy = len(old["columns"]), old["warnings"], old["privacy"]
+    diagnostics = dict(old["diagnostics"] or {"clipped_rows": None, "scale_errors": None})
+    if not old["diagnostics"]:
+        sigmas = privacy and {step["name"]: step["sigma"] for step in privacy["steps"]}
+        diagnostics["noise"] = sigmas and [sigmas["directions"]] * width
+        diagnostics["measured_shares"] = width if old["method"] == "covariance" else 0
+    codes, limits = diagnostics.get("codes", []), [one == "privacy" for one in diagnostics.pop("topics", [])]
     # The first version's `with_k` changes the warnings and their topics, and leaves the codes of a later one.
-    in_step = all(TOPICS.get(code, topic) == topic for code, topic in zip(codes, topics, strict=False))
-    if old["format_version"] < 3 and not (len(codes) == len(texts) and in_step):
-        codes = [_code(text, topics[place : place + 1] == ["privacy"]) for place, text in enumerate(texts)]
-        diagnostics = diagnostics | {"warning_columns": []}
-    if len(topics) != len(codes):
-        topics = [TOPICS.get(code, "directions") for code in codes]
+    in_step = len(codes) == len(texts) and [code in ABOUT_PRIVACY for code in codes] == limits
+    if old["format_version"] < 3 and not in_step:
+        codes = [_code(text, any(limits[place : place + 1])) for place, text in enumerate(texts)]
+        diagnostics["warning_columns"] = []
     columns = diagnostics.get("warning_columns") or [[] for _ in codes]
-    return diagnostics | {"codes": codes, "topics": topics, "warning_columns": columns}
+    return diagnostics | {"codes": codes, "warning_columns": columns}
 
 
 def _code(text: str, about_privacy: bool) -> str:

@@ -1,33 +1,32 @@
-"""An estimate as a release, with its whole cost; and what an earlier release lends to a later one."""
-
-from __future__ import annotations
+"""An estimate as a release, with its whole cost and its warnings; and what an earlier release lends to a later one."""
 
 import hashlib
 import json
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from dppca_spark.errors import OptionError
+from dppca_spark.errors import Finding, OptionError, quoted
 from dppca_spark.methods import kendall, margins, wide
 from dppca_spark.methods.directions import decompose, how_many, principal
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.methods.frame import by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
-from dppca_spark.release import checks, cost
-from dppca_spark.release.checks import R
+from dppca_spark.release import cost
 from dppca_spark.release.model import ReleaseData, plain
-from dppca_spark.release.records import EarlierRecord
 from dppca_spark.release.upgrade import FORMAT_VERSION, NO_PROVENANCE
 from dppca_spark.tables.layout import Layout
 
 _ROUNDING_DEGREES = 1e-4  # Rounding alone can put this angle between two exact fits of one table.
 _CHANCE_SIGMAS = 3  # Chance passes a typical tilt by so many deviations about once in 100, at most.
+_ONE_COLUMN = 0.9  # A squared loading from which a direction is little but that column.
+_LARGE_EPSILON = 20  # Beyond it, a result may be 500 million times as likely with a person as without.
+_OF_DIRECTIONS = ("small_gap", "one_column", "beyond_floats")  # They depend on k and on the scaling.
 _UNMEASURED = dict.fromkeys(("clipped_rows", "usable_rows", "noise", "scale_errors"))
 
 
@@ -62,42 +61,39 @@ def write_up(
         choice |= {"places": estimate.chosen, "variance_share": estimate.diagnostics["variance_share"]}
     if not (options.scree or options.histogram):
         estimate = replace(estimate, scree=None)
-    used = earlier if privacy else ()
-    records = distinct(record for role, release in used for record in lineage(release, role))
-    release = release_of(estimate, facts, privacy, {**provenance, "earlier": records})
+    used, findings, records = earlier if privacy else (), [], []
+    for role, one in used:
+        records += cost.lineage(one.privacy, one.provenance, role)
+        findings += [found for found in one.coded_warnings if found.code == "fitted_step"]
+        if provenance.get("ledger") and (identity(one) not in held or "public_only" in one.codes):
+            findings.append(_public_only("is not in this release's ledger. The ledger's total"))
+    provenance = {**provenance, "earlier": cost.distinct(records)}
+    release = release_of(estimate, facts, privacy, provenance, findings)
     if reference := dict(earlier).get("align_to"):
         release = with_signs_of(release, reference)
         release = replace(release, alignment=_alignment(release, reference))
-    doubts = [found for _, one in used for found in one.coded_warnings if found.code == "fitted_step"]
-    all_held = all(identity(one) in held and "public_only" not in one.codes for _, one in used)
-    outside_ledger = bool(provenance.get("ledger")) and not all_held
-    return checks.with_warnings(release, [*estimate.findings, *doubts], outside_ledger)
+    return release
 
 
-def release_of(estimate: Estimate, facts: Mapping[str, Any], privacy: Any, provenance: Any) -> ReleaseData:
-    """The checked release of an estimate and of its public `facts`, with its cost but no warnings yet."""
+def release_of(estimate: Estimate, facts: Any, privacy: Any, provenance: Any, findings: Any) -> ReleaseData:
+    """The checked release of an estimate and its public `facts`, with its cost and warnings, and these `findings`."""
     provenance = {**NO_PROVENANCE, "version": import_module("dppca_spark").__version__, **provenance}
     if privacy:
-        provenance["id"] = _name(estimate, provenance["earlier"])
+        # The ID follows from noisy values, so that no two fits share it. A merge draws no noise, and can have the
+        # values of another merge. So it also follows from all the releases that it lists.
+        moments = estimate.moments and [estimate.moments.count, estimate.moments.means]
+        values = [estimate.eigenvalues, moments, sorted(record["id"] for record in provenance["earlier"])]
+        provenance["id"] = hashlib.sha256(json.dumps(plain(values)).encode()).hexdigest()[:32]
         privacy = {**privacy, **cost.with_earlier(privacy, provenance)}
-    estimator = estimate.estimator if privacy else None
-    unwarned: dict[str, Any] = {"codes": [], "topics": [], "warning_columns": []}
-    content = {
-        **facts,
-        **_results(estimate),
-        "format_version": FORMAT_VERSION,
-        "estimator": estimator,
-        "columns": estimate.columns,
-        "privacy": privacy,
-        "provenance": provenance,
-        "histogram": estimate.histogram,
-        "alignment": None,
-        "moments": estimate.moments and estimate.moments.to_dict(),
-        "margins": margins.to_dict(estimate.margins) if estimate.margins else None,
-        "warnings": [],
-        "diagnostics": {**_UNMEASURED, **estimate.diagnostics, "asked": estimator, **unwarned},
-    }
-    return ReleaseData.from_dict(content, "The new release")
+    content = facts | _results(estimate) | {"privacy": privacy, "provenance": provenance}
+    content |= {"format_version": FORMAT_VERSION, "alignment": None, "warnings": []}
+    content["estimator"] = estimate.estimator if privacy else None
+    content["moments"] = estimate.moments and estimate.moments.to_dict()
+    content["margins"] = margins.to_dict(estimate.margins) if estimate.margins else None
+    content["diagnostics"] = _UNMEASURED | estimate.diagnostics | {"codes": [], "warning_columns": []}
+    release = ReleaseData.from_dict(content, "The new release")
+    promise = _about_promise(release, privacy) if privacy else ()
+    return _with_findings(release, [*estimate.findings, *findings, *_about_directions(release), *promise])
 
 
 def analysed(like: ReleaseData, sums: Moments | kendall.Signs, k: int, share: float | None) -> Estimate:
@@ -118,24 +114,6 @@ def sums_of(release: ReleaseData) -> Moments | kendall.Signs:
 def identity(release: ReleaseData) -> str:
     """A private release's ID, which its copies share, whatever their k and scaling."""
     return release.provenance["id"] or ""
-
-
-def lineage(release: ReleaseData, role: str) -> list[EarlierRecord]:
-    """The entries of a private release in this role, and of all that shaped it in turn."""
-    assert release.privacy
-    records = [cost.record_of(release.privacy, release.provenance, role)]
-    for record in release.provenance["earlier"]:
-        if not record.get("in_fold"):
-            records.append({**record, "role": "part" if role == record["role"] == "part" else "ancestor"})
-    return records
-
-
-def distinct(records: Iterable[EarlierRecord]) -> list[EarlierRecord]:
-    """Each release once, in the first role that it has other than an ancestor's. Ancestors come last."""
-    first: dict[str, EarlierRecord] = {}
-    for record in sorted(records, key=lambda record: record["role"] == "ancestor"):
-        first.setdefault(record["id"], record)
-    return list(first.values())
 
 
 def check_earlier(release: ReleaseData, role: str, options: Options) -> None:
@@ -165,17 +143,10 @@ def check_columns(release: ReleaseData, role: str, layout: Layout) -> None:
 
 def start_of(release: ReleaseData) -> Start:
     """What `start_from` lends to a fit."""
-    return Start(
-        release.estimator or "",
-        tuple(release.columns),
-        release.center,
-        release.scale,
-        release.to_moments(),
-        margins.from_dict(release.margins),
-        np.array(release.column_choice["places"]) if release.column_choice else None,
-        is_standardized(release),
-        {**(release.column_choice or {}), **release.diagnostics},
-    )
+    lent: dict[str, Any] = {"moments": release.to_moments(), "margins": margins.from_dict(release.margins)}
+    lent["standardize"] = is_standardized(release)
+    lent["diagnostics"] = {**(release.column_choice or {}), **release.diagnostics}
+    return Start(release.estimator or "", tuple(release.columns), release.center, release.scale, **lent)
 
 
 def is_standardized(release: ReleaseData) -> bool:
@@ -188,7 +159,7 @@ def public_scale(release: ReleaseData, columns: Sequence[str]) -> np.ndarray:
     return np.array([*given, None], float)[by_name(release.columns, columns)]
 
 
-def with_k(release: R, k: int | float) -> R:
+def with_k(release: ReleaseData, k: int | float) -> ReleaseData:
     """The same release with another number of directions. It holds its whole matrix, so that costs nothing."""
     width, k = len(release.columns), Options.of({"k": 0 if k is None else k, "method": "covariance"}).k
     if k > width:
@@ -206,37 +177,31 @@ def with_k(release: R, k: int | float) -> R:
     # Measured variances stay. Only a covariance gives those of further directions.
     variances = release.scree["variances"][:k] if release.scree else []
     variances += again.scree[release.k :].tolist() if release.scree and again.scree is not None else []
-    changed = replace(
-        release,
-        k=k,
-        directions=np.hstack([release.directions[:, :k], decompose(release.matrix)[1][:, release.k : k]]),
-        angle_errors=errors,
-        scree={"variances": variances} if len(variances) == k else None,
-        histogram=release.histogram if k >= 2 else None,
-    )
-    spans = {key: value for key, value in again.diagnostics.items() if key == "span_errors"}
-    return _judged_again(changed, again, spans if "span_errors" in release.diagnostics else {})
+    scree: Any = {"variances": variances} if len(variances) == k else None
+    directions = np.hstack([release.directions[:, :k], decompose(release.matrix)[1][:, release.k : k]])
+    changed = replace(release, k=k, directions=directions, angle_errors=errors)
+    changed = replace(changed, scree=scree, histogram=release.histogram if k >= 2 else None)
+    spans = {key: again.diagnostics[key] for key in {"span_errors"} & release.diagnostics.keys()}
+    return _judged_again(changed, again, spans)
 
 
-def with_standardize(release: R, standardize: bool) -> R:
+def with_standardize(release: ReleaseData, standardize: bool) -> ReleaseData:
     """The PCA of the same moments in other units. The ID stays, as it reveals nothing new."""
     if not isinstance(standardize, bool | np.bool_):
         raise OptionError(f"`standardize` must be True or False, not {standardize!r}.")
     moments = release.to_moments()
     if moments is None or release.column_choice:
-        raise OptionError(
-            "Only a `classical` release of all columns can be rescaled. Fit with `standardize`."
-        )
+        raise OptionError("This needs a `classical` release of all columns. Fit with `standardize`.")
     if standardize == is_standardized(release):
         return release
     scale = None if standardize else public_scale(release, release.columns)
     again = principal(moments, release.k, standardize, scale)
     again = replace(again, center=release.center, scree=again.scree if release.scree else None)
-    changed = replace(release, **_results(again), histogram=None)
+    changed = replace(release, **_results(again))
     return _judged_again(changed, again, again.diagnostics | {"standardize": bool(standardize)})
 
 
-def with_signs_of(release: R, reference: ReleaseData) -> R:
+def with_signs_of(release: ReleaseData, reference: ReleaseData) -> ReleaseData:
     """The release with each direction flipped, if need be, to point as the reference's does. Its histogram follows."""
     signs, theirs = np.ones(release.k), _directions_over(reference, release.columns)[:, : release.k]
     signs[np.flatnonzero((release.directions[:, : reference.k] * theirs).sum(axis=0) < 0)] = -1
@@ -253,26 +218,65 @@ def with_signs_of(release: R, reference: ReleaseData) -> R:
 def _results(estimate: Estimate) -> dict[str, Any]:
     """The keys that follow from k and the scaling."""
     keys = ("matrix", "eigenvalues", "directions", "variance_shares", "angle_errors", "center", "scale")
+    results = {key: getattr(estimate, key) for key in (*keys, "histogram")}
     scree = None if estimate.scree is None else {"variances": plain(estimate.scree)}
-    return {key: getattr(estimate, key) for key in keys} | {"k": estimate.directions.shape[1], "scree": scree}
+    return results | {"columns": list(estimate.columns), "k": estimate.directions.shape[1], "scree": scree}
 
 
-def _judged_again(release: R, again: Estimate, diagnostics: Any) -> R:
+def _judged_again(release: ReleaseData, again: Estimate, diagnostics: Any) -> ReleaseData:
     """With the warnings that follow from the new directions, and these of their diagnostics."""
-    kept = [one for one in release.coded_warnings if one.code not in checks.OF_DIRECTIONS]
+    # Only the moments of a plain fit of this version tell again which columns have rare variance.
+    plain_fit = release.moments and not release.column_choice and "upgraded_from" not in release.diagnostics
+    codes = (*_OF_DIRECTIONS, "rare_variance") if plain_fit else _OF_DIRECTIONS
+    kept = [one for one in release.coded_warnings if one.code not in codes]
     changed = replace(release, diagnostics=release.diagnostics | diagnostics, alignment=None)
-    fresh = [one for one in again.findings if one.code in checks.OF_DIRECTIONS]
-    return checks.with_findings(changed, [*kept, *fresh, *checks.about_directions(changed)])
+    fresh = [one for one in again.findings if one.code in codes]
+    return _with_findings(changed, [*kept, *fresh, *_about_directions(changed)])
 
 
-def _name(estimate: Estimate, earlier: Sequence[EarlierRecord]) -> str:
-    """A name that follows from noisy values, so that no two fits share it.
+def _with_findings(release: ReleaseData, findings: Iterable[Finding]) -> ReleaseData:
+    """The same release with these warnings in place of its own."""
+    findings, diagnostics = list(dict.fromkeys(findings)), release.diagnostics.copy()
+    diagnostics["codes"] = [one.code for one in findings]
+    diagnostics["warning_columns"] = [list(one.columns) for one in findings]
+    return replace(release, warnings=[one.text for one in findings], diagnostics=diagnostics)
 
-    A merge draws no noise, and can have the values of another merge. So the name also follows from all that it lists.
+
+def _about_directions(release: ReleaseData) -> Iterator[Finding]:
+    """A direction that is one column alone, because that column dwarfs all that come after it.
+
+    A standardized column that correlates with nothing also has a direction to itself, but with no more than its even
+    part of the whole, and that is no fault.
     """
-    moments = estimate.moments and [estimate.moments.count, estimate.moments.means]
-    values = [estimate.eigenvalues, moments, sorted(record["id"] for record in earlier)]
-    return hashlib.sha256(json.dumps(plain(values)).encode()).hexdigest()[:32]
+    shares, scaled = release.variance_shares, release.scale is not None
+    weights = np.maximum(release.eigenvalues, 0) if shares is None else shares
+    totals = np.full(len(weights), weights.sum()) if scaled else np.cumsum(weights[::-1])[::-1]
+    squares = release.directions[:, : np.count_nonzero(weights) - 1] ** 2
+    alone = (squares > _ONE_COLUMN) & (weights > _ONE_COLUMN * totals)[: squares.shape[1]]
+    if release.privacy and (names := tuple(release.columns[place] for _, place in np.argwhere(alone.T))):
+        text = f"A direction is little more than one column: {quoted(names)}. Leave an ID out with `exclude`."
+        if not scaled and release.column_choice is None:
+            text += " If it is only in larger units than the others, use `standardize=True`."
+            text += " That is free with release.with_standardize()." if release.moments else ""
+        yield Finding("one_column", text, names)
+
+
+def _about_promise(release: ReleaseData, privacy: Any) -> Iterator[Finding]:
+    """A budget so large that it means little, and earlier releases that the stated cost leaves out."""
+    epsilon, delta = privacy["epsilon_with_earlier"], privacy["delta_with_earlier"]
+    if epsilon > _LARGE_EPSILON or delta * release.n >= 1:
+        text = f"Epsilon {epsilon:g} with delta {delta:g} promises little. Guard this release as the table."
+        yield Finding("weak_budget", f"{text} Keep epsilon under {_LARGE_EPSILON}, and delta well below 1/n.")
+    records = cost.lineage(privacy, release.provenance)
+    if cost.protect_different_things(records):
+        yield _public_only("has another privacy unit or other neighbours. The whole stated guarantee")
+    elif any(record.get("unnamed_earlier") for record in records):
+        yield _public_only("was not recorded, and its cost comes on top. The stated guarantee")
+
+
+def _public_only(cause: str) -> Finding:
+    text = f"This release builds on one that {cause} holds only if that release is already public."
+    return Finding("public_only", text)
 
 
 def _directions_over(release: ReleaseData, columns: Sequence[str]) -> np.ndarray:
@@ -286,36 +290,26 @@ def _alignment(release: ReleaseData, reference: ReleaseData) -> Any:
     new, old = release.directions[:, :k], _directions_over(reference, release.columns)[:, :k]
     sine = min(float(np.linalg.norm(new - old @ (old.T @ new), 2)), 1.0)
     degrees = math.degrees(math.asin(sine))
-    chance = min(math.hypot(_chance(release, k, _rescaling(release, reference)), _chance(reference, k)), 90.0)
-    return {
-        "sine": sine,
-        "degrees": degrees,
-        "direction_degrees": np.degrees(np.arccos(np.minimum(np.abs((new * old).sum(axis=0)), 1.0))).tolist(),
-        "noise_degrees": chance,
-        "beyond_noise": degrees > chance + _ROUNDING_DEGREES,
-    }
+    chance = min(math.hypot(*(_chance_degrees(one, k) for one in (release, reference))), 90.0)
+    turns = np.degrees(np.arccos(np.minimum(np.abs((new * old).sum(axis=0)), 1.0))).tolist()
+    moved = {"sine": sine, "degrees": degrees, "direction_degrees": turns}
+    return moved | {"noise_degrees": chance, "beyond_noise": degrees > chance + _ROUNDING_DEGREES}
 
 
-def _rescaling(release: ReleaseData, reference: ReleaseData) -> float:
-    """The mean squared relative difference of their scales. g-DPPCA alone cannot correct its noisy scales."""
-    if release.estimator != "kendall" or release.scale is None or reference.scale is None:
-        return 0.0
-    theirs = np.append(reference.scale, 0.0)[by_name(reference.columns, release.columns)]
-    used = (theirs > 0) & (release.scale > 0)
-    return float((np.log(release.scale[used] / theirs[used]) ** 2).sum()) / len(used)
+def _chance_degrees(release: ReleaseData, k: int) -> float:
+    """The angle by which the span of the first k directions is rarely off from the population's.
 
-
-def _chance(release: ReleaseData, k: int, rescaling: float = 0.0) -> float:
-    """The degrees by which the first k directions' span is rarely off, through noise and the luck of the rows.
-
-    To first order, an error between two eigenvectors tilts one towards the other by that error over their gap.
+    To first order, an error between two eigenvectors tilts one towards the other by that error over their gap. It has
+    three parts: the matrix's noise, the luck of the rows, and the noise of scales that were measured apart from the
+    matrix. A last eigenvalue of 0 gives even all the directions together something to stand out from.
     """
-    size, width = np.abs(release.eigenvalues).max() or 1.0, len(release.columns)
-    values = np.maximum(release.eigenvalues / size, 0)
-    noise = np.zeros(width) if release.noise is None else release.noise / size
+    size = np.abs(release.eigenvalues).max() or 1.0
+    values = np.append(np.maximum(release.eigenvalues / size, 0), 0.0)
+    noise = np.zeros(len(values)) if release.noise is None else np.pad(release.noise / size, (0, 1), "edge")
     people = max(release.moments["people"] if release.moments else release.n, 2)
     top, rest = values[:k], values[k:, None]
-    from_scales = rescaling / width * (top + rest) ** 2
-    errors = np.sqrt(noise[:k] * noise[k:, None] / 2 + top * rest / people + from_scales)
-    tilts = errors / np.maximum(top - rest, 1e-100)
-    return math.degrees(math.atan(np.linalg.norm(tilts) + _CHANCE_SIGMAS * tilts.max(initial=0.0)))
+    squares = noise[:k] * noise[k:, None] / 2 + top * rest / people
+    if (scale_errors := release.diagnostics["scale_errors"]) and not release.moments:
+        squares += (np.square(scale_errors) @ release.directions**4).max() * (top + rest) ** 2 / 2
+    tilts = np.sqrt(squares) / np.maximum(top - rest, 1e-100)
+    return math.degrees(math.atan(np.linalg.norm(tilts) + _CHANCE_SIGMAS * tilts.max()))

@@ -184,6 +184,8 @@ def test_a_ledgers_total_is_said_to_lack_an_ancestor_that_was_not_charged_to_it(
     options = {"ledger": dp.Ledger.init(tmp_path / "b.json", 9, 1e-6).path, **BUDGET}
     child = dp.fit(ROWS, start_from=night, **options)
     assert "public_only" in child.codes and "public_only" in dp.fit(ROWS, start_from=child, **options).codes
+    merged = dp.merge([child])
+    assert "public_only" in merged.codes and "public_only" in dp.fit(ROWS, start_from=merged, **options).codes
     assert "public_only" not in dp.fit(ROWS, start_from=dp.fit(ROWS, **options), **options).codes
 
 
@@ -217,3 +219,24 @@ def test_an_old_void_mark_passes_to_all_that_is_made_from_the_release():
     for release in (void, void.with_k(1), void.with_standardize(), dp.merge([other, void])):
         release = dp.Release.from_json(release.to_json())
         assert "upstream_step" in release.codes and "NOT PRIVATE" in str(release)
+
+
+def test_a_month_counts_four_times_for_one_of_its_days_rows_of_a_person(tmp_path):
+    terms = {"privacy_unit": "id", "partition_by": "day", "unit_spans_partitions": False}
+    options = {"ledger": dp.Ledger.init(tmp_path / "b.json", 5, 1e-6, **terms).path, "privacy_unit": "id"}
+    visits = VISITS.assign(day=pd.to_datetime("2026-02-0" + VISITS.month.astype(str))).drop(columns="month")
+    month = dp.fit(visits, partition="2026-02", **options, **BUDGET)
+    day = dp.fit(visits, partition="2026-02-01", start_from=month, **options, **BUDGET)
+    assert whole(day) == together(1, 1) and day.privacy["epsilon_part_of_an_id"] == together(1, 1, 1, 1, 1)
+
+
+def test_fits_of_the_same_rows_of_one_ledger_cannot_be_declared_disjoint(tmp_path):
+    VISITS.to_parquet(tmp_path / "visits.parquet")
+    options = {"ledger": dp.Ledger.init(tmp_path / "b.json", 9, 1e-6).path, "columns": ["x0", "x1"], **BUDGET}
+    same = [dp.fit(tmp_path / "visits.parquet", **options) for _ in range(2)]
+    for parts in (same, [dp.merge(same[:1]), same[1]]):
+        with pytest.raises(dp.OptionError, match="disjoint"):
+            dp.merge(parts, disjoint=True)
+    VISITS.to_parquet(tmp_path / "others.parquet")
+    sites = dp.merge([same[0], dp.fit(tmp_path / "others.parquet", **options)], disjoint=True)
+    assert whole(sites) == 1 and whole(dp.merge([sites, same[1]])) == together(1, 1)
