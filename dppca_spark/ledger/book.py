@@ -80,7 +80,7 @@ class Request(_Model):
     privacy_unit: Name | None
     neighbors: str
     partition: str | None = None
-    """A key from `tables.partition.key_of`. None is the whole table."""
+    """A key from `tables.keys.key_of`. None is the whole table."""
     input: str | None = None
     options: dict[str, JsonValue]
 
