@@ -16,7 +16,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -85,13 +85,23 @@ def open_csv(listing: Listing, reading: Any, selection: Selection) -> tuple[Stre
 
 
 def _read(dialect: Dialect, files: Sequence[File], names: Sequence[str]) -> Batches:
-    blocks = ((file, header, text) for file in files for header, text in _blocks(dialect, file))
-    tables = (_parse(file, header, text, names) for file, header, text in blocks if text.strip("\n"))
-    for table in tables:
-        # Each batch has a fixed cost, so the rows of small files are joined.
-        while len(table) < 1024 and table.get_total_buffer_size() < BLOCK and (more := next(tables, None)):
-            table = pa.concat_tables([table, more])
-        yield from table.combine_chunks().to_batches()
+    """Parsing has a fixed cost, so neighboring files with one header and folder are joined, up to a block."""
+
+    def blocks() -> Iterator[tuple[Any, File, str]]:
+        size = 0
+        for file in files:
+            for header, text in _blocks(dialect, file):
+                yield (header, file.folders, size // BLOCK), file, text
+                size += len(text)
+
+    for (header, *_), alike in groupby(blocks(), lambda block: block[0]):
+        parts = [(file, text) for _, file, text in alike if text.strip("\n")]
+        tables = None
+        with suppress(InputError):
+            tables = parts and [_parse(parts[0][0], header, "".join(text for _, text in parts), names)]
+        # Taken one by one, the files give a refusal that names the right one.
+        for table in tables or [_parse(file, header, text, names) for file, text in parts]:
+            yield from table.to_batches()
 
 
 def _parse(file: File, header: Header, text: str, names: Sequence[str]) -> pa.Table:
