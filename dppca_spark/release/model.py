@@ -127,7 +127,11 @@ class ReleaseData:
 
     @classmethod
     def of(cls, release: "ReleaseData") -> Self:
-        """The same release as this class. The two share their arrays."""
+        """The same release as this class. The two share their arrays.
+
+        >>> dp.Release.of(release).k
+        2
+        """
         return cls(**vars(release))
 
     def to_dict(self) -> dict[str, Any]:
@@ -139,12 +143,20 @@ class ReleaseData:
         return plain(vars(self))
 
     def pieces(self) -> Iterator[bytes]:
-        """The release file in small pieces, with a key to a line. Floats read back exactly."""
+        """The release file in small pieces, with a key to a line. Floats read back exactly.
+
+        >>> b"".join(release.pieces()) == release.to_bytes()
+        True
+        """
         yield from _encoded(vars(self), "\n  ")
         yield b"\n"
 
     def to_bytes(self) -> bytes:
-        """The release file. Joining its pieces would hold it twice."""
+        """The release file. Joining its pieces would hold it twice.
+
+        >>> release.to_bytes()[:1]
+        b'{'
+        """
         file = io.BytesIO()
         file.writelines(self.pieces())
         return file.getvalue()
@@ -158,7 +170,11 @@ class ReleaseData:
         return self.to_bytes().decode()
 
     def layout(self, on_invalid: str | None = None) -> Layout:
-        """How the fit read its table, which scoring repeats."""
+        """How the fit read its table, which scoring repeats.
+
+        >>> release.layout().columns
+        ['a', 'b', 'c']
+        """
         return Layout.from_facts(self.columns, vars(self), on_invalid or self.on_invalid)
 
     @property
@@ -208,14 +224,22 @@ class ReleaseData:
         return [Finding(code, text, tuple(columns)) for code, text, columns in stored]
 
     def caveat(self) -> str | None:
-        """A sentence that all which is made from a void or an exact release must carry. None for any other."""
+        """A sentence that all which is made from a void or an exact release must carry. None for any other.
+
+        >>> dp.fit(table, method="covariance").caveat()
+        'NOT PRIVATE: ...'
+        """
         if self.privacy is None:
             return "NOT PRIVATE: this comes from an exact release, and is as sensitive as the table."
         void = "NOT PRIVATE: the release's guarantee is void, as an earlier step of its pipeline learned from the rows."
         return void if self.void else None
 
     def to_moments(self) -> Moments | None:
-        """The means and the covariance with their errors. g-DPPCA and `robust` have none."""
+        """The means and the covariance with their errors. g-DPPCA and `robust` have none.
+
+        >>> release.to_moments().means.shape
+        (3,)
+        """
         return None if self.moments is None else Moments.from_dict(self.moments, self.columns)
 
     @property
