@@ -96,9 +96,9 @@ def _read(dialect: Dialect, files: Sequence[File], names: Sequence[str]) -> Batc
 
     for (header, *_), alike in groupby(blocks(), lambda block: block[0]):
         parts = [(file, text) for _, file, text in alike if text.strip("\n")]
-        tables = None
+        tables, joined = [], "".join(text for _, text in parts)
         with suppress(InputError):
-            tables = parts and [_parse(parts[0][0], header, "".join(text for _, text in parts), names)]
+            tables = [_parse(parts[0][0], header, joined, names)] if parts else []
         # Taken one by one, the files give a refusal that names the right one.
         for table in tables or [_parse(file, header, text, names) for file, text in parts]:
             yield from table.to_batches()
