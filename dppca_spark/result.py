@@ -129,7 +129,7 @@ class Release(ReleaseData):
         >>> list(release.loadings.index), list(release.loadings.columns)
         (['a', 'b', 'c'], ['pc1', 'pc2'])
         """
-        return loadings.frame(self.directions.copy(), self.columns, score.score_names(self))
+        return self._by_direction(self.directions)
 
     def loading_intervals(self, level: float = 0.9) -> tuple[Any, Any]:
         """The low and the high end for each loading, both shaped as `loadings`.
@@ -141,7 +141,8 @@ class Release(ReleaseData):
         >>> bool((low <= release.loadings).all(axis=None))
         True
         """
-        return loadings.loading_intervals(self, level)
+        low, high = loadings.intervals(self, level)
+        return self._by_direction(low), self._by_direction(high)
 
     def varimax(self) -> Any:
         """`loadings`, rotated within their span so that each direction has a few large ones.
@@ -151,7 +152,7 @@ class Release(ReleaseData):
         >>> release.varimax().shape
         (3, 2)
         """
-        return loadings.varimax(self)
+        return self._by_direction(loadings.varimax(self))
 
     @property
     def reliable_k(self) -> int:
@@ -170,7 +171,7 @@ class Release(ReleaseData):
         >>> np.allclose(release.covariance(), table.cov(), atol=0.5)
         True
         """
-        return loadings.covariance(self)
+        return loadings.covariance(self, standardized=False)
 
     def correlation(self) -> Any:
         """The columns' correlations, as a positive semidefinite pandas DataFrame.
@@ -178,7 +179,7 @@ class Release(ReleaseData):
         >>> np.allclose(release.correlation(), table.corr(), atol=0.1)
         True
         """
-        return loadings.correlation(self)
+        return loadings.covariance(self, standardized=True)
 
     def describe(self) -> Any:
         """A pandas DataFrame with a row for each column: its share missing, mean, deviation and quartiles.
@@ -253,6 +254,9 @@ class Release(ReleaseData):
         True
         """
         return summary.summary(self, verbose)
+
+    def _by_direction(self, values: np.ndarray) -> Any:
+        return loadings.frame(values, self.columns, score.score_names(self))
 
     def __repr__(self) -> str:
         return self.summary()

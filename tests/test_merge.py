@@ -231,7 +231,8 @@ def test_two_columns_that_no_part_has_together_get_no_figure_and_a_warning(third
     with pytest.warns(dp.DPPCAWarning, match='"c", "d"'):
         first = dp.Release.from_json(dp.merge(parts[:2]).to_json())
     for release in (first, first.with_k(2), dp.merge([first])):
-        assert "unshared_columns" in release.codes
+        assert "unshared_columns" in release.codes and "unshared_columns" in release.regress("c").codes
+        assert release.covariance().isna().sum().to_dict() == {"a": 0, "c": 1, "d": 1}
         # The PCA takes them to be related through a alone.
         assert release.matrix[1, 2] == pytest.approx(table.corr().a.c * table.corr().a.d, abs=0.03)
 

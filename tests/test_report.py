@@ -169,3 +169,11 @@ def test_in_a_browser_users_text_stays_text_nothing_is_fetched_and_the_page_fits
         )
         assert page.locator("#loadings svg text", has_text="<script>").count() > 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_shares_are_not_said_to_be_the_whole_tables_where_items_were_found():
+    random = np.random.default_rng(0)
+    sales = pd.DataFrame({"who": np.arange(40_000) // 2, "item": random.choice(list("pqrs"), 40_000)})
+    options = {"epsilon": 2, "privacy_unit": "who", "item_column": "item"}
+    assert "not measured" in dp.fit(sales, **options).summary()
+    assert "not measured" not in dp.fit(sales, items=list("pqrs"), **options).summary()

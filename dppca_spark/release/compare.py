@@ -1,7 +1,5 @@
 """`compare`: what changed between two releases. A difference must pass both chance and a size that matters."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -13,13 +11,13 @@ import numpy as np
 from scipy.linalg import subspace_angles
 from scipy.special import stdtrit
 
-from dppca_spark.errors import Finding, OptionError, printable
-from dppca_spark.methods.directions import angle_errors, decompose
+from dppca_spark.errors import Finding, OptionError, aligned, plot_extra, quoted, shortened
+from dppca_spark.methods.directions import principal
 from dppca_spark.methods.frame import ROUNDING, TINY
 from dppca_spark.methods.moments import Moments
 from dppca_spark.release.loadings import draw_count, moments_of, redrawn
 from dppca_spark.release.model import ReleaseData
-from dppca_spark.release.regress import Answer, aligned, averaged_over, categories_of, quoted
+from dppca_spark.release.regress import Answer, averaged_over, categories_of
 
 _KINDS = {
     "means": ("mean", 0.2),  # In deviations. It moves a typical row by 8 percentiles.
@@ -36,9 +34,8 @@ _TAILS = 3.0  # Real columns' products vary more than Gaussian ones.
 _GAP_NOISE = 5  # A missing share can be so much noisier than a mean, as a fit takes a small one to be 0.
 _FAINT, _FAINT_VARIANCE = 0.5, 1.2  # A mean moves by half a deviation, or a deviation doubles.
 _MOST_SHOWN = 20
-_TURNED = (
-    "The leading directions turned by {degrees:.1f} degrees. Chance explains up to {chance_degrees:.1f}."
-)
+_REPEATED = ("upstream_step", "unshared_columns")  # The releases' own warnings that bear on a comparison.
+_TURNED = "The directions turned by {degrees:.1f} degrees. Chance explains up to {chance_degrees:.1f}."
 
 
 class Differences(NamedTuple):
@@ -60,6 +57,9 @@ class Differences(NamedTuple):
         return {"before": before, "after": after, "changed": abs(multiple) > 1}
 
 
+_ByKind = dict[str, Differences]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Answer):
     """The result of `compare`. It is as private as its two releases, and prints as a short report.
@@ -72,7 +72,7 @@ class Comparison(Answer):
     """Those that were compared."""
     changed_columns: list[str]
     """The columns that take part in a change, the most changed first."""
-    _kinds: dict[str, Differences]
+    _kinds: _ByKind
     _subspace: dict[str, Any]
 
     @property
@@ -99,17 +99,15 @@ class Comparison(Answer):
 
         >>> dp.compare(release, release).plot().savefig("change.png")
         """
-        from matplotlib.figure import Figure
-
         shown = list(dict.fromkeys(self.changed_columns + self.columns))[:_MOST_SHOWN]
-        ax = ax or Figure((7, 2 + 0.25 * len(shown)), layout="constrained").subplots()
+        ax = ax or plot_extra("matplotlib.figure").Figure((7, 2 + len(shown) / 4), layout="tight").subplots()
         ax.axvspan(0, 1, color="0.92")
         for (kind, found), marker in zip(self._kinds.items(), "osv^D", strict=True):
             if places := [at for at, name in enumerate(found.names) if name in shown]:
                 sizes = [np.abs(found.multiples[at]).max().clip(0, 100) for at in places]
                 rows = [shown.index(found.names[at]) for at in places]
                 ax.scatter(sizes, rows, marker=marker, alpha=0.8, label=_KINDS[kind][0], clip_on=False)
-        ax.set_yticks(range(len(shown)), [printable(name)[:30] for name in shown], parse_math=False)
+        ax.set_yticks(range(len(shown)), [shortened(name, 30) for name in shown], parse_math=False)
         ax.set_xscale("symlog", linthresh=1)
         ax.set(xlim=(0, 100), ylim=(len(shown) - 0.5, -0.5), title=(self.caveat or "").partition(":")[0])
         ax.set_xlabel("Difference, as a multiple of what it must pass. Within the grey, it does not count.")
@@ -148,9 +146,7 @@ def compare(before: ReleaseData, after: ReleaseData) -> Comparison:
     return Comparison(findings, before.caveat() or after.caveat(), shared, changed, kinds, subspace)
 
 
-def _differences(
-    first: Moments, second: Moments, labels: dict[str, np.ndarray]
-) -> tuple[dict[str, Differences], list[str]]:
+def _differences(first: Moments, second: Moments, labels: dict[str, Any]) -> tuple[_ByKind, list[str]]:
     """Each kind of figure, and the columns in which only a large change could show.
 
     `labels` marks each category's columns. Rows that leave those labels show in the share of the others.
@@ -177,7 +173,7 @@ def _differences(
     old, new = map(figures, pair)
     errors: dict[str, Any] = dict.fromkeys(_KINDS, 0.0)
     for seed, (one, own) in enumerate(zip(pair, (old, new), strict=True)):
-        for drawn in map(figures, _with_other_rows(one, seed)):
+        for drawn in map(figures, redrawn(_with_luck(one), seed)):
             errors = {kind: errors[kind] + (drawn[kind] - own[kind]) ** 2 for kind in errors}
     draws, tests = draw_count(len(names)), len(names) * (len(names) + 5) / 2
     # Student's t, as few draws leave the errors themselves in doubt.
@@ -192,12 +188,12 @@ def _differences(
     return kinds, list(compress(names, faint & (common > 0)))
 
 
-def _with_other_rows(moments: Moments, seed: int) -> Iterator[Moments]:
-    """The bootstrap's draws, with the luck of the rows as further noise."""
+def _with_luck(moments: Moments) -> Moments:
+    """The same moments, with the luck of the rows as further noise."""
     luck = moments.spreads**2 / np.sqrt(np.maximum(moments.people * moments.present, 1.0))
     noise = np.sqrt(np.hypot(moments.noise**2, math.sqrt(2 * _TAILS) * luck))
     mean_noise = np.hypot(moments.mean_noise, luck / np.maximum(moments.spreads, TINY))
-    return redrawn(replace(moments, noise=noise, mean_noise=mean_noise), seed)
+    return replace(moments, noise=noise, mean_noise=mean_noise)
 
 
 def _turn(first: Moments, second: Moments, k: int, standardized: bool) -> tuple[dict[str, Any], list[str]]:
@@ -205,31 +201,20 @@ def _turn(first: Moments, second: Moments, k: int, standardized: bool) -> tuple[
     names = list(compress(first.columns, (first.spreads > 0) & (second.spreads > 0)))
     if k >= len(names):
         return {"k": len(names), "degrees": 0.0, "chance_degrees": 0.0, "changed": False}, []
-
-    def matrix(one: Moments) -> np.ndarray:
-        units = np.ones(len(names)) if standardized else one.deviations / first.deviations.max()
-        return one.correlations * np.outer(units, units)
-
-    spans, errors = [], []
-    for one in (first.taken(names), second.taken(names)):
-        values, vectors = decompose(matrix(one))
-        spans.append(vectors[:, :k])
-        errors.append(angle_errors(values, vectors, k, map(matrix, _with_other_rows(one, 0)))[1][-1])
+    both = [principal(_with_luck(one.taken(names)), k, standardized) for one in (first, second)]
+    spans, errors = [one.directions for one in both], [one.diagnostics["span_errors"][-1] for one in both]
     degrees, chance = math.degrees(subspace_angles(*spans)[0]), min(_TO_RARE * math.hypot(*errors), 90.0)
     parts = np.linalg.norm(spans[1] @ spans[1].T - spans[0] @ spans[0].T, axis=1)
     found = {"k": k, "degrees": degrees, "chance_degrees": chance, "changed": degrees > max(chance, _DEGREES)}
-    return found, [
-        names[at] for at in np.argsort(-parts) if found["changed"] and parts[at] >= parts.max() / 2
-    ]
+    turned = [names[at] for at in np.argsort(-parts) if parts[at] >= parts.max() / 2]
+    return found, turned if found["changed"] else []
 
 
 def _findings(pair: list[ReleaseData], shared: list[str], faint: list[str]) -> Iterator[Finding]:
     if others := sorted({*pair[0].columns, *pair[1].columns}.difference(shared)):
         yield Finding("unshared_columns", f"Not compared, as one release lacks them: {quoted(others)}.")
     if len({(averaged_over(one), one.long_form and one.long_form["value_column"]) for one in pair}) > 1:
-        yield Finding(
-            "other_units", "The releases differ in what a row is: see `per_unit` and `value_column`."
-        )
+        yield Finding("other_units", "A row is not the same in both: see `per_unit` and `value_column`.")
     if faint:
         yield Finding("swamped", f"Only a large change could show in {quoted(faint)}. More rows would help.")
-    yield from {found for one in pair for found in one.coded_warnings if found.code == "upstream_step"}
+    yield from {found for one in pair for found in one.coded_warnings if found.code in _REPEATED}

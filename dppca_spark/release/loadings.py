@@ -1,8 +1,5 @@
 """Reading a release's matrix and directions: the covariance, intervals for the loadings, and a simpler rotation."""
 
-from __future__ import annotations
-
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from numbers import Integral, Real
@@ -12,13 +9,18 @@ from typing import Any
 import numpy as np
 
 from dppca_spark.errors import InputError, OptionError, warn
+from dppca_spark.methods import kendall
 from dppca_spark.methods.directions import decompose, draws_for, score_variances
 from dppca_spark.methods.moments import Moments
+from dppca_spark.methods.schedule import WIDE
+from dppca_spark.release import score
 from dppca_spark.release.model import ReleaseData
 
-_WIDE = 256  # From this many columns on, a fit does not scale them, so the noise can swamp the narrow ones.
+ROUNDING = 1e-10  # In an exact matrix of correlations, a smaller eigenvalue is 0 but for rounding.
 _SWAMPING = 0.25  # With so much noise, the interval of a correlation spans most of what is possible.
-_CLEAR = 4.5  # Noise passes this many deviations too rarely to matter, even between two equal eigenvalues.
+_CLEAR = 4.5  # Noise passes this many deviations too rarely to matter.
+_CHANCE_SIGMAS = 3  # Chance passes a typical tilt by so many deviations about once in 100, at most.
+_RELIABLE_DEGREES = 30  # Between two equal eigenvalues, the gap that the errors open gives a larger angle.
 _FEWEST_DRAWS = 16
 _STARTS, _ROTATION_STEPS, _ROTATION_TOLERANCE = 4, 5000, 1e-10
 
@@ -26,11 +28,9 @@ _STARTS, _ROTATION_STEPS, _ROTATION_TOLERANCE = 4, 5000, 1e-10
 def moments_of(release: ReleaseData, purpose: str) -> Moments:
     """The released means and covariance. If there are none, the error says that `purpose` needs them."""
     moments = release.to_moments()
-    if moments is None or release.estimator == "robust":
-        raise OptionError(
-            f"{purpose} needs a covariance, and a {release.estimator or release.method} release has none. "
-            'Fit with `estimator="classical"`.'
-        )
+    if moments is None:
+        cause = f"{purpose} needs a covariance, and a {release.estimator or release.method} release has none."
+        raise OptionError(f'{cause} Fit with `estimator="classical"`.')
     return moments
 
 
@@ -44,9 +44,23 @@ def redrawn(moments: Moments, seed: int = 0) -> Iterator[Moments]:
     return moments.draws(draw_count(len(moments.columns)), seed)
 
 
-def even_units(noise: np.ndarray) -> np.ndarray:
+def _even_units(noise: np.ndarray) -> np.ndarray:
     """The deviations that would give every entry of a matrix of correlations with this noise a noise of 1."""
     return 1 / np.where(noise > 0, noise, noise.max(initial=0) or 1.0)
+
+
+def stable_inverse(correlations: Any, noise: Any, units: Any = None, k: int | None = None) -> tuple[Any, Any]:
+    """An inverse that never magnifies the noise, and the combinations that vary less than the noise can show.
+
+    With `k`, it is the inverse on the k leading principal directions of columns with the deviations `units`.
+    """
+    units = _even_units(noise) if units is None else units
+    values, vectors = np.linalg.eigh(correlations * np.outer(units, units))
+    values, vectors = np.maximum(values[::-1][:k], 0.0), vectors[:, ::-1][:, :k] * units[:, None]
+    # Noise alone gives eigenvalues up to about this size. Below it, the weight falls back from 1 / value to 0.
+    floors = np.maximum(math.sqrt(len(units)) * noise**2 @ vectors**2, ROUNDING * values.max(initial=0))
+    hidden = (vectors / np.sqrt(floors))[:, values <= floors]
+    return (vectors * (values / np.maximum(values, floors) ** 2)) @ vectors.T, hidden
 
 
 def valid_correlations(moments: Moments) -> np.ndarray:
@@ -56,7 +70,7 @@ def valid_correlations(moments: Moments) -> np.ndarray:
     so the entries that are least sure move most.
     """
     noise = moments.correlation_noise
-    units = even_units(noise)
+    units = _even_units(noise)
     values, vectors = decompose(moments.correlations * np.outer(units, units))
     vectors *= np.sqrt(score_variances(values, np.full(len(values), float(noise.any()))))
     vectors /= np.maximum(np.linalg.norm(vectors, axis=1), units)[:, None]
@@ -66,49 +80,34 @@ def valid_correlations(moments: Moments) -> np.ndarray:
     return correlations
 
 
-def covariance(release: ReleaseData) -> Any:
-    moments = moments_of(release, "`covariance()`")
+def covariance(release: ReleaseData, standardized: bool) -> Any:
+    """A DataFrame with NaN for two columns that were never seen together, and for what noise swamps in a wide table."""
+    moments = moments_of(release, "`correlation()`" if standardized else "`covariance()`")
+    units = np.ones(len(release.columns)) if standardized else moments.deviations
     with np.errstate(all="ignore"):
-        matrix = valid_correlations(moments) * np.outer(moments.deviations, moments.deviations)
+        matrix = valid_correlations(moments) * np.outer(units, units)
     if not np.isfinite(matrix).all():
         raise InputError("The variances are too large for a float. Use `correlation()` and `describe()`.")
-    return _known_entries(release, moments, matrix)
-
-
-def correlation(release: ReleaseData) -> Any:
-    moments = moments_of(release, "`correlation()`")
-    return _known_entries(release, moments, valid_correlations(moments))
-
-
-def _known_entries(release: ReleaseData, moments: Moments, matrix: np.ndarray) -> Any:
-    """A DataFrame with NaN for a column without cells, and in a wide table for what the noise swamps."""
     unknown = ~np.outer(moments.present > 0, moments.present > 0)
-    if release.column_choice or len(matrix) >= _WIDE:
+    unknown.put(release.diagnostics.get("unshared_pairs", []), True)
+    if release.column_choice or len(matrix) >= WIDE:  # Such columns are not scaled, so the narrow ones drown.
         noisy = np.outer(moments.correlation_noise, moments.correlation_noise) / math.sqrt(2) > _SWAMPING
         swamped = noisy & (np.abs(moments.matrix) < _CLEAR * np.outer(moments.noise, moments.noise))
         unknown |= swamped
         if swamped.any():
-            warn(
-                f"The noise swamps {swamped.sum():,} of the {swamped.size:,} entries. They are given as NaN."
-            )
+            warn(f"The noise swamps {swamped.sum():,} of the {swamped.size:,} entries, so they are NaN.")
     return frame(np.where(unknown, np.nan, matrix), release.columns, release.columns)
 
 
-def loading_intervals(release: ReleaseData, level: float = 0.9) -> tuple[Any, Any]:
-    low, high = interval_arrays(release, level)
-    return _as_loadings(release, low), _as_loadings(release, high)
-
-
-def interval_arrays(release: ReleaseData, level: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+def intervals(release: ReleaseData, level: float) -> tuple[np.ndarray, np.ndarray]:
     """The ends between which each loading's true value lies, as often as `level` says.
 
     A change of the matrix tilts a direction towards each other eigenvector, by the change between them over their gap.
     """
     width, directions = standard_errors_for(level), release.directions
     if release.privacy is None:
-        return directions.copy(), directions.copy()
-    matrices = _redrawn_matrices(release)
-    matrix = next(matrices)
+        return directions, directions
+    matrix, matrices = _redrawn_matrices(release)
     values, vectors = decompose(matrix)
     gaps = values[: release.k] - values[:, None]
     gaps = np.where(np.abs(gaps) > 1e-12, gaps, 1e-12)
@@ -121,58 +120,53 @@ def interval_arrays(release: ReleaseData, level: float = 0.9) -> tuple[np.ndarra
     return np.clip(middle - half, -1, directions), np.clip(middle + half, directions, 1)
 
 
-def _redrawn_matrices(release: ReleaseData) -> Iterator[np.ndarray]:
-    """The matrix behind the directions, at a size of about 1, and then what it may be without its errors."""
-    if release.estimator == "classical":
-        moments = moments_of(release, "An interval")
-        spreads = scaled_deviations(release, moments)
-        for one in itertools.chain([moments], redrawn(moments)):
-            drift = np.divide(one.spreads, moments.spreads, out=np.ones(len(spreads)), where=spreads > 0)
-            drawn = spreads * np.where(release.scale == moments.deviations, 1.0, drift)
-            yield one.correlations * np.outer(drawn, drawn)
-        return
-    size, random = np.abs(release.matrix).max() or 1.0, np.random.default_rng(0)
-    used = np.ones(len(release.columns)) if release.scale is None else release.scale > 0
-    yield release.matrix / size
-    for _ in range(draw_count(len(used))):
-        noise = random.normal(0, (release.sigma or 0) / 2, release.matrix.shape)
-        factors = random.normal(used, _scale_errors(release) * used)
-        yield (release.matrix + noise + noise.T) * np.outer(factors, factors) / size
+def _redrawn_matrices(release: ReleaseData) -> tuple[np.ndarray, Iterator[np.ndarray]]:
+    """The matrix behind the directions, at a size of about 1, and what it may be without its errors."""
+    if (moments := release.to_moments()) is None:
+        signs, size = kendall.Signs.stored(release), np.abs(release.matrix).max() or 1.0
+        drawn = kendall.draws(signs.matrix, signs.noise, signs.scale_errors)
+        return signs.matrix / size, (one / size for one in drawn)
+    spreads, standardized = scaled_deviations(release, moments), release.scale == moments.deviations
+
+    def matrix(one: Moments) -> np.ndarray:
+        drift = np.divide(one.spreads, moments.spreads, out=np.ones(len(spreads)), where=spreads > 0)
+        drawn = spreads * np.where(standardized, 1.0, drift)
+        return one.correlations * np.outer(drawn, drawn)
+
+    return matrix(moments), map(matrix, redrawn(moments))
 
 
 def scaled_deviations(release: ReleaseData, moments: Moments) -> np.ndarray:
     """The columns' deviations as the release's PCA saw them, relative to the largest."""
-    scale = 1.0 if release.scale is None else np.where(release.scale > 0, release.scale, np.inf)
-    deviations = moments.deviations / scale
+    deviations = moments.deviations * score.factors(release)
     return deviations / (deviations.max() or 1.0)
 
 
-def reliable_k(release: ReleaseData) -> int:
-    """The most leading directions, up to k, whose span a clear gap parts from the rest.
+def chance_degrees(release: ReleaseData, k: int) -> float:
+    """The angle by which the span of the first k directions is rarely off from the population's.
 
-    An eigenvalue's error has three parts: the matrix's noise, the scales' noise, and the luck of the rows.
+    To first order, an error between two eigenvectors tilts one towards the other by that error over their gap. It has
+    three parts: the matrix's noise, the luck of the rows, and the noise of scales that were measured apart from the
+    matrix. A last eigenvalue of 0 gives even all the directions together something to stand out from.
     """
-    values = release.eigenvalues / (np.abs(release.eigenvalues).max() or 1.0)
-    noise = 0.0 if release.noise is None else release.noise / (np.abs(release.eigenvalues).max() or 1.0)
-    people = release.moments["people"] if release.moments else release.n
-    from_scales = 2 * np.sqrt(_scale_errors(release) ** 2 @ release.directions**4).max()
-    errors = np.hypot(noise, math.hypot(from_scales, math.sqrt(2 / max(people, 2))) * values)
-    gaps = values - np.maximum(np.r_[values[1:], 0.0], 0.0)
-    for last in reversed(range(release.k)):
-        # The largest eigenvalue of the errors alone, as this direction meets them: Wigner's edge, if they are even.
-        edge = math.sqrt(2 * errors[last] * np.minimum(errors, errors[last:].max()).sum())
-        if gaps[last] > max(edge, _CLEAR * math.sqrt(np.mean(errors[last : last + 2] ** 2)), 1e-12):
-            return last + 1
-    return 0
+    size = np.abs(release.eigenvalues).max() or 1.0
+    values = np.append(np.maximum(release.eigenvalues / size, 0), 0.0)
+    noise = np.zeros(len(values)) if release.noise is None else np.pad(release.noise / size, (0, 1), "edge")
+    people = max(release.moments["people"] if release.moments else release.n, 2)
+    top, rest = values[:k], values[k:, None]
+    squares = noise[:k] * noise[k:, None] / 2 + top * rest / people + ROUNDING**2
+    if (scale_errors := release.diagnostics["scale_errors"]) and not release.moments:
+        squares += (np.square(scale_errors) @ release.directions**4).max() * (top + rest) ** 2 / 2
+    tilts = np.sqrt(squares) / np.maximum(top - rest, 1e-100)
+    return math.degrees(math.atan(np.linalg.norm(tilts) + _CHANCE_SIGMAS * tilts.max()))
 
 
-def _scale_errors(release: ReleaseData) -> np.ndarray:
-    """The relative errors of scales that were measured apart from the matrix."""
-    errors = None if release.estimator == "classical" else release.diagnostics["scale_errors"]
-    return np.array(errors or np.zeros(len(release.columns)))
+def reliable_k(release: ReleaseData) -> int:
+    """The most leading directions, up to k, whose span a clear gap parts from the rest."""
+    return next((k for k in range(release.k, 0, -1) if chance_degrees(release, k) < _RELIABLE_DEGREES), 0)
 
 
-def varimax(release: ReleaseData) -> Any:
+def varimax(release: ReleaseData) -> np.ndarray:
     """The directions, turned within their span so that each has a few large loadings (Kaiser 1958).
 
     They are ordered by variance, and each one's largest loading is positive. The search has several starts, as
@@ -183,7 +177,7 @@ def varimax(release: ReleaseData) -> Any:
     ends = [_climbed(directions, start) for start in starts]
     rotation = max(ends, key=lambda end: round(((directions @ end) ** 4).sum(), 9))
     rotated = (directions @ rotation)[:, np.argsort(-release.eigenvalues[:k] @ rotation**2, kind="stable")]
-    return _as_loadings(release, rotated * np.sign(rotated[np.abs(rotated).argmax(axis=0), np.arange(k)]))
+    return rotated * np.sign(rotated[np.abs(rotated).argmax(axis=0), np.arange(k)])
 
 
 def _climbed(directions: np.ndarray, rotation: np.ndarray) -> np.ndarray:
@@ -213,8 +207,4 @@ def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) 
 def frame(values: Any, index: Sequence[str], columns: Sequence[str]) -> Any:
     import pandas as pd
 
-    return pd.DataFrame(values, list(index), list(columns))
-
-
-def _as_loadings(release: ReleaseData, values: np.ndarray) -> Any:
-    return frame(values, release.columns, [f"pc{number + 1}" for number in range(release.k)])
+    return pd.DataFrame(values, list(index), list(columns), copy=True)

@@ -20,7 +20,7 @@ from dppca_spark.methods.estimate import Estimate
 from dppca_spark.methods.frame import by_name
 from dppca_spark.methods.moments import Moments, pooled
 from dppca_spark.options import MAX_WIDTH, Options
-from dppca_spark.release import cost, regress, score, write_up
+from dppca_spark.release import cost, loadings, score, write_up
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.release.records import EarlierRecord
 from dppca_spark.tables.keys import key_of, span
@@ -256,7 +256,7 @@ def _completed(moments: Moments) -> tuple[Moments, list[int]]:
     gaps, sizes = np.isnan(moments.matrix), np.outer(moments.spreads, moments.spreads)
     shared = ~gaps.any(axis=0)
     across = moments.correlations[shared]
-    inverse, _ = regress.stable_inverse(across[:, shared], moments.correlation_noise[shared])
+    inverse, _ = loadings.stable_inverse(across[:, shared], moments.correlation_noise[shared])
     matrix = np.where(gaps, across.T @ inverse @ across * sizes, moments.matrix)
     return replace(moments, matrix=matrix), np.flatnonzero(gaps & (sizes > 0)).tolist()
 

@@ -1,36 +1,28 @@
 """`regress`: a linear model of one column on others, solved from the released covariance."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from dppca_spark.errors import Finding, OptionError, printable, suggestion, warn
-from dppca_spark.methods.frame import TINY
+from dppca_spark.errors import Finding, OptionError, aligned, printable, quoted, suggestion, warn
+from dppca_spark.methods.frame import TINY, by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Reading, column_name
 from dppca_spark.release import loadings, score
 from dppca_spark.release.model import ReleaseData
+from dppca_spark.tables.outputs import with_columns
 
 _MOST_COST = 0.05  # Noise that costs more of R² is worth a warning.
 _HIDDEN = 0.04  # A combination that the noise hides is taken to explain about this share of what is left.
 _LEVERAGE = 0.3  # On real tables, clipped rows move a slope by this times their share of the variances.
-_FAR = (
-    0.25  # A slope is learnt from clipped rows. With this much variance beyond them, it may not hold there.
-)
-_ROUNDING = 1e-10  # In an exact matrix of correlations, a smaller eigenvalue is 0 but for rounding.
+_FAR = 0.25  # With this much variance beyond the clipped rows, a slope may not hold out there.
 _CLIPPING = 0.01  # Clipping a rare label's rows can take so much off the sum of a category's shares.
-_MOST_NAMED = 10
-_BIASES = ("rare_variance", "stale_start", "skipped_rows", "overlap", "upstream_step")
-_SWAMPED = Finding(
-    "swamped", "The noise weakens this model. Use fewer `predictors`, or more rows or epsilon."
-)
-_COLLINEAR = Finding("collinear", "Some `predictors` look collinear. Trust the predictions, not each slope.")
+_BIASES = ("rare_variance", "stale_start", "skipped_rows", "overlap", "unshared_columns", "upstream_step")
 _ABOUT_INTERVALS = "Low and high end a 90% interval. It covers the noise and the clipping, and not sampling."
+_SWAMPED = Finding("swamped", "The noise weakens this model. Use fewer `predictors`, or more epsilon.")
+_COLLINEAR = Finding("collinear", "Some `predictors` look collinear. Trust the predictions, not each slope.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,10 +107,12 @@ class Regression(Answer):
         >>> release.regress("a").predict(table[["b", "c"]]).shape
         (20000,)
         """
-        slopes = dict(zip(self.predictors, self._slopes, strict=True))
-        return score.predict(
-            self.release, slopes, self.intercept, table, on_invalid, engine, Reading.of(reading)
-        )
+        slopes = np.append(self._slopes, 0.0)[by_name(self.predictors, self.release.columns), None]
+        center = np.asarray(self.release.center)
+        model = score.Linear(center, slopes, self.intercept + center @ slopes)
+        layout = score.scoring_layout(self.release, on_invalid)
+        how, needs = Reading.of(reading), self.predictors
+        return with_columns(table, how, engine, layout, ["prediction"], model, needs=needs, shape="series")
 
     def to_dict(self, level: float = 0.9) -> dict[str, Any]:
         """The model as plain values for JSON, with intervals at this `level`.
@@ -127,13 +121,10 @@ class Regression(Answer):
         ['b', 'c']
         """
         ends = [{"low": low, "high": high} for low, high in self._ends(level).tolist()]
-        return {
-            **{name: getattr(self, name) for name in ("target", "k", "baselines", "intercept", "r_squared")},
-            "coefficients": dict(zip(self.predictors, self._slopes.tolist(), strict=True)),
-            "level": level,
-            "intervals": dict(zip(self.predictors, ends, strict=True)),
-            **self._notes(),
-        }
+        content = {key: getattr(self, key) for key in ("target", "k", "baselines", "intercept", "r_squared")}
+        content["coefficients"] = dict(zip(self.predictors, self._slopes.tolist(), strict=True))
+        content["intervals"] = dict(zip(self.predictors, ends, strict=True))
+        return content | {"level": level} | self._notes()
 
     def _ends(self, level: float) -> np.ndarray:
         return self._slopes[:, None] + np.outer(self._errors, [-1, 1]) * loadings.standard_errors_for(level)
@@ -175,19 +166,17 @@ def regress(release: ReleaseData, target: Any, k: int | None = None, predictors:
     return Regression(findings, release.caveat(), *about, intercept, r_squared, *both[:, named])
 
 
-def _solved(
-    moments: Moments, target: int, used: np.ndarray, units: np.ndarray | None, k: int | None
-) -> tuple[np.ndarray, float, list[Finding]]:
+def _solved(moments: Moments, target: int, used: Any, units: Any, k: Any) -> tuple[Any, float, list[Finding]]:
     """The slopes of the standardized columns above their standard errors, then R², then what to warn of."""
     block, noise, spreads = np.ix_(used, used), moments.correlation_noise[used], moments.spreads
 
     def slopes_of(one: Moments) -> np.ndarray:
         drift = np.divide(one.spreads, spreads, out=np.ones(len(spreads)), where=one.spreads * spreads > 0)
-        inverse = stable_inverse(one.correlations[block], noise, units, k)[0]
+        inverse = loadings.stable_inverse(one.correlations[block], noise, units, k)[0]
         return inverse @ one.correlations[used, target] * np.clip(drift[target] / drift[used], 0.1, 10)
 
     slopes = slopes_of(moments)
-    inverse, hidden = stable_inverse(moments.correlations[block], noise, units, k)
+    inverse, hidden = loadings.stable_inverse(moments.correlations[block], noise, units, k)
     # The noise adds this to the squared error of the predictions, and as much again to what seems explained.
     on_residual = moments.correlation_noise[target] ** 2 + slopes**2 @ noise**2
     cost = on_residual / 2 * (np.diag(inverse) @ noise**2)
@@ -200,22 +189,6 @@ def _solved(
     if far := [moments.columns[at] for at in used if tails[at] > _FAR]:
         findings.append(Finding("clipped_rows", f"Predictions may be far off for outliers in {quoted(far)}."))
     return np.array([slopes, np.sqrt(variances)]), r_squared, findings
-
-
-def stable_inverse(
-    correlations: np.ndarray, noise: np.ndarray, units: np.ndarray | None = None, k: int | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """An inverse that never magnifies the noise, and the combinations that vary less than the noise can show.
-
-    With `k`, it is the inverse on the k leading principal directions of columns with the deviations `units`.
-    """
-    units = loadings.even_units(noise) if units is None else units
-    values, vectors = np.linalg.eigh(correlations * np.outer(units, units))
-    values, vectors = np.maximum(values[::-1][:k], 0.0), vectors[:, ::-1][:, :k] * units[:, None]
-    # Noise alone gives eigenvalues up to about this size. Below it, the weight falls back from 1 / value to 0.
-    floors = np.maximum(math.sqrt(len(units)) * noise**2 @ vectors**2, _ROUNDING * values.max(initial=0))
-    hidden = (vectors / np.sqrt(floors))[:, values <= floors]
-    return (vectors * (values / np.maximum(values, floors) ** 2)) @ vectors.T, hidden
 
 
 def _chosen(release: ReleaseData, target: Any, predictors: Any) -> tuple[int, np.ndarray]:
@@ -261,22 +234,10 @@ def categories_of(release: ReleaseData) -> dict[str, np.ndarray]:
 def covers_all_rows(moments: Moments, places: np.ndarray) -> bool:
     """Whether the shares of these labels add up to 1, within their errors."""
     noise = float(np.linalg.norm((moments.mean_noise * moments.unit)[places]))
-    return bool(1 - moments.means[places].sum() <= (3 * noise + _CLIPPING if noise else _ROUNDING))
+    return bool(1 - moments.means[places].sum() <= (3 * noise + _CLIPPING if noise else loadings.ROUNDING))
 
 
 def averaged_over(release: ReleaseData) -> str | None:
     """The privacy unit whose mean rows the release describes, or None if it describes the rows."""
     privacy = release.privacy
     return privacy["privacy_unit"] if privacy and privacy["per_unit"] != "rows" else None
-
-
-def quoted(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(f'"{name}"' for name in names[:_MOST_NAMED]) + more
-
-
-def aligned(rows: list[list[str]]) -> list[str]:
-    """A table's lines, with names to the left and figures to the right."""
-    rows = [list(map(printable, row)) for row in rows]
-    first, other = max(len(row[0]) for row in rows), max(len(cell) for row in rows for cell in row[1:])
-    return [row[0].ljust(first) + "".join(cell.rjust(other + 2) for cell in row[1:]) for row in rows]

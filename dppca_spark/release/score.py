@@ -4,7 +4,6 @@ Scores, predictions and rebuilt rows are all `(rows - center) @ weights + offset
 The results are NOT private: each is as sensitive as its row.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from dppca_spark.errors import OptionError, warn
-from dppca_spark.options import Reading
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.tables.layout import Layout
 from dppca_spark.tables.outputs import with_columns
@@ -95,22 +93,6 @@ def rebuilder(release: ReleaseData) -> Linear:
         warn(_without_center("rebuilt rows can be far off"))
     weights = release.directions.T * (1.0 if release.scale is None else release.scale)
     return Linear(np.zeros(release.k), weights, _center(release))
-
-
-def predict(
-    release: ReleaseData,
-    weights: Mapping[str, float],
-    intercept: float,
-    table: Any,
-    on_invalid: str | None,
-    engine: str | None,
-    reading: Reading,
-) -> Any:
-    """One number a row, from a linear model of some of the release's columns. The table needs only those."""
-    slopes, center = np.array([[weights.get(name, 0.0)] for name in release.columns]), _center(release)
-    model, layout = Linear(center, slopes, intercept + center @ slopes), scoring_layout(release, on_invalid)
-    needs = list(weights)
-    return with_columns(table, reading, engine, layout, ["prediction"], model, needs=needs, shape="series")
 
 
 def factors(release: Any) -> np.ndarray:

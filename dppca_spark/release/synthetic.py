@@ -5,9 +5,7 @@ Gaussian about their regression on all labels. Where the release has margins, th
 replaced by its column's quantile at the same rank, which makes a Gaussian copula.
 """
 
-from __future__ import annotations
-
-import contextlib
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,21 +15,16 @@ import pyarrow.compute as pc
 from dppca_spark.errors import warn
 from dppca_spark.methods import margins
 from dppca_spark.methods.margins import LEVELS
-from dppca_spark.release.loadings import frame, moments_of, valid_correlations, whole_number
+from dppca_spark.release.loadings import frame, moments_of, stable_inverse, valid_correlations, whole_number
 from dppca_spark.release.model import ReleaseData
-from dppca_spark.release.regress import categories_of, covers_all_rows, places_by_source, stable_inverse
+from dppca_spark.release.regress import categories_of, covers_all_rows, places_by_source
 from dppca_spark.tables.cells import MISSING_LABEL, Stream
 
 _VALUES_AT_ONCE = 2**20
 _ADJUSTMENTS, _MOST_REPEATS = 12, 10  # Each adjustment draws trial rows: up to so many for each quantile.
 _BARS = 24
-_TYPES = {
-    "boolean": "bool",
-    "integer": "int64",
-    "float": "float64",
-    "date": "date32",
-    "timestamp": "timestamp[us]",
-}
+_TYPES = {"boolean": "bool", "integer": "int64", "float": "float64"}
+_TYPES |= {"date": "date32", "timestamp": "timestamp[us]"}
 
 
 def quantiles_of(release: ReleaseData) -> dict[str, np.ndarray]:
@@ -56,24 +49,16 @@ def describe(release: ReleaseData) -> Any:
     return frame(figures, release.columns, ["missing", "mean", "deviation", "25%", "50%", "75%"])
 
 
-def pictures(release: ReleaseData) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each column with a margin, the edges and shares of even bars. A long tail's outermost 1% is left out."""
-    drawn = {}
+def pictures(release: ReleaseData) -> Any:
+    """For each column with a margin, its range and the shares of even bars. The last 1% at each end is left out."""
     for name, cells in quantiles_of(release).items():
-        values = np.unique(cells)
-        low, high = (
-            values[[0, -1]] if len(values) <= _BARS else np.quantile(cells, [0.01, 0.99], method="lower")
-        )
+        low, high = np.quantile(cells, [0.01, 0.99], method="lower")
         # Each bar spans equally many of the values that a rounded column can take.
-        tick = np.diff(values).min() if low < high else max(abs(low) / 1e6, 1.0)
-        step = (
-            np.ceil((high - low + tick) / _BARS / tick) * tick
-            if tick > (high - low) / 1e6
-            else (high - low) / _BARS
-        )
-        counts, edges = np.histogram(cells, np.arange(low - tick / 2, high + step, step))
-        drawn[name] = edges, counts / counts.sum()
-    return drawn
+        tick = max(np.diff(np.unique(cells)).min(initial=high - low or 1.0), (high - low) / 1e6)
+        step = np.ceil((high - low + tick) / _BARS / tick) * tick
+        shown = cells[(low <= cells) & (cells <= high)]
+        counts = np.bincount(((shown - low + tick / 2) / step).astype(int))
+        yield name, low, high, counts / counts.sum()
 
 
 class _Sampler:
@@ -120,11 +105,8 @@ class _Sampler:
 
     def _slopes(self, correlations: np.ndarray, places: np.ndarray) -> np.ndarray:
         """Of the regression of the columns at these places on the labels."""
-        among, noise = (
-            correlations[np.ix_(self.labels, self.labels)],
-            self.moments.correlation_noise[self.labels],
-        )
-        return stable_inverse(among, noise)[0] @ correlations[np.ix_(self.labels, places)]
+        among, noise = correlations[np.ix_(self.labels, self.labels)], self.moments.correlation_noise
+        return stable_inverse(among, noise[self.labels])[0] @ correlations[np.ix_(self.labels, places)]
 
     def _aim_at(self, latent: np.ndarray) -> None:
         """Give the latent numbers these correlations, or the nearest that are possible."""
@@ -142,9 +124,8 @@ class _Sampler:
             trial = self._latent(repeats * len(LEVELS), np.random.default_rng(0))
             self.latent_quantiles = np.sort(trial, axis=0)[repeats // 2 :: repeats]
             for at, cells in self.margins.items():
-                trial[trial[:, at].argsort(), at] = np.repeat(
-                    (cells - cells[0]) / (np.ptp(cells) or 1), repeats
-                )
+                from_0_to_1 = (cells - cells[0]) / (np.ptp(cells) or 1)
+                trial[trial[:, at].argsort(), at] = np.repeat(from_0_to_1, repeats)
             with np.errstate(all="ignore"):  # A constant column has no correlations to lose.
                 lost = np.nan_to_num(wanted - np.corrcoef(trial.T))
             lost[np.ix_(self.labels, self.labels)] = 0.0
@@ -153,10 +134,8 @@ class _Sampler:
 
 def batches(release: ReleaseData, n: int, seed: int | None = None) -> Stream:
     """Synthetic rows with the columns that the fit read: numbers, arrays and labels. Each batch is drawn when read."""
-    n, random = (
-        whole_number("n", n),
-        np.random.default_rng(None if seed is None else whole_number("seed", seed)),
-    )
+    n = whole_number("n", n)
+    random = np.random.default_rng(None if seed is None else whole_number("seed", seed))
     sampler, sources = _Sampler(release), places_by_source(release)
     present, step = sampler.moments.present, _VALUES_AT_ONCE // len(release.columns)
     gaps = 1 - present if release.margins else present == 0
@@ -201,7 +180,7 @@ def _typed(labels: list[str], kind: str | None) -> pa.Array:
     """Labels in their column's type. Where none was declared, in one that spells them all as they are spelled."""
     texts = pa.array([None if label == MISSING_LABEL else label for label in labels], pa.string())
     for name in (kind,) if kind else ("boolean", "integer"):
-        with contextlib.suppress(pa.ArrowInvalid):
+        with suppress(pa.ArrowInvalid):
             typed = texts.cast(_TYPES.get(name, "string"))
             if kind or typed.cast("string").equals(pc.utf8_lower(texts)):
                 return typed

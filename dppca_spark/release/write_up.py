@@ -17,13 +17,12 @@ from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.methods.frame import by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
-from dppca_spark.release import cost
+from dppca_spark.release import cost, loadings
 from dppca_spark.release.model import ReleaseData, plain
 from dppca_spark.release.upgrade import FORMAT_VERSION, NO_PROVENANCE
 from dppca_spark.tables.layout import Layout
 
 _ROUNDING_DEGREES = 1e-4  # Rounding alone can put this angle between two exact fits of one table.
-_CHANCE_SIGMAS = 3  # Chance passes a typical tilt by so many deviations about once in 100, at most.
 _ONE_COLUMN = 0.9  # A squared loading from which a direction is little but that column.
 _LARGE_EPSILON = 20  # Beyond it, a result may be 500 million times as likely with a person as without.
 _OF_DIRECTIONS = ("small_gap", "one_column", "beyond_floats")  # They depend on k and on the scaling.
@@ -290,26 +289,7 @@ def _alignment(release: ReleaseData, reference: ReleaseData) -> Any:
     new, old = release.directions[:, :k], _directions_over(reference, release.columns)[:, :k]
     sine = min(float(np.linalg.norm(new - old @ (old.T @ new), 2)), 1.0)
     degrees = math.degrees(math.asin(sine))
-    chance = min(math.hypot(*(_chance_degrees(one, k) for one in (release, reference))), 90.0)
+    chance = min(math.hypot(*(loadings.chance_degrees(one, k) for one in (release, reference))), 90.0)
     turns = np.degrees(np.arccos(np.minimum(np.abs((new * old).sum(axis=0)), 1.0))).tolist()
     moved = {"sine": sine, "degrees": degrees, "direction_degrees": turns}
     return moved | {"noise_degrees": chance, "beyond_noise": degrees > chance + _ROUNDING_DEGREES}
-
-
-def _chance_degrees(release: ReleaseData, k: int) -> float:
-    """The angle by which the span of the first k directions is rarely off from the population's.
-
-    To first order, an error between two eigenvectors tilts one towards the other by that error over their gap. It has
-    three parts: the matrix's noise, the luck of the rows, and the noise of scales that were measured apart from the
-    matrix. A last eigenvalue of 0 gives even all the directions together something to stand out from.
-    """
-    size = np.abs(release.eigenvalues).max() or 1.0
-    values = np.append(np.maximum(release.eigenvalues / size, 0), 0.0)
-    noise = np.zeros(len(values)) if release.noise is None else np.pad(release.noise / size, (0, 1), "edge")
-    people = max(release.moments["people"] if release.moments else release.n, 2)
-    top, rest = values[:k], values[k:, None]
-    squares = noise[:k] * noise[k:, None] / 2 + top * rest / people
-    if (scale_errors := release.diagnostics["scale_errors"]) and not release.moments:
-        squares += (np.square(scale_errors) @ release.directions**4).max() * (top + rest) ** 2 / 2
-    tilts = np.sqrt(squares) / np.maximum(top - rest, 1e-100)
-    return math.degrees(math.atan(np.linalg.norm(tilts) + _CHANCE_SIGMAS * tilts.max()))

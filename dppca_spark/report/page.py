@@ -45,7 +45,7 @@ def render(release: ReleaseData) -> str:
     environment.globals.update(ABOUT_PRIVACY=ABOUT_PRIVACY, MOST_BARS=_MOST_BARS)
     folder = resources.files("dppca_spark.report")
     template, style = ((folder / name).read_text("utf-8") for name in ("page.html", "page.css"))
-    pictures = [(name, at[0], at[-1], bars) for name, (at, bars) in synthetic.pictures(release).items()]
+    pictures = list(synthetic.pictures(release))
     return environment.from_string(template).render(release=release, style=style, pictures=pictures).lstrip()
 
 
@@ -100,7 +100,7 @@ def _loadings(release: ReleaseData, ax: Any) -> None:
         ax.figure.colorbar(image, ax=ax, label="loading")
         ax.xaxis.get_major_locator().set_params(integer=True)
     else:
-        low, high = loadings.interval_arrays(release, 0.9)
+        low, high = loadings.intervals(release, 0.9)
         for index in range(k):
             heights = rows + 0.8 * ((index + 0.5) / k - 0.5)
             ax.barh(heights, values[:, index], 0.8 / k, color=_COLORS[index], label=f"pc{index + 1}")

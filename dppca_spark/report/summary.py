@@ -86,7 +86,9 @@ def scope(release: ReleaseData) -> Iterator[str]:
         yield f'Each "{form["unit_column"]}" is one row, with a column for each "{form["item_column"]}": {cell}.'
     elif privacy and unit and privacy["per_unit"] != "rows":
         yield f'The rows of each "{unit}" were averaged first, so this describes the averages.'
-    if choice := release.column_choice:
+    if form and form["item_column"] in release.found_labels:  # Items that were not found are never read.
+        yield "Every share and error is of the items that were found. The others' variance was not measured."
+    elif choice := release.column_choice:
         held = f"They hold about {choice['variance_share']:.0%} of the variance, and every share is of the whole."
         yield f"{len(release.columns):,} of the columns were chosen privately. {held}"
     if (usable := release.diagnostics.get("usable_rows")) is not None and release.on_invalid == "skip":
