@@ -11,15 +11,8 @@ from unittest.mock import patch
 from dppca_spark.cli import main
 
 ROOT = Path(__file__).parents[1]
-DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
-WITH_EXAMPLES = [
-    ROOT / "README.md",
-    DOCS / "tutorial.md",
-    DOCS / "reference.md",
-    DOCS / "explanation" / "classical-fit.md",
-    *sorted((DOCS / "guides").glob("*.md")),
-]
+README, DOCS = ROOT / "README.md", ROOT / "docs"
+PAGES = [README, *sorted(DOCS.rglob("*.md"))]
 JAVA = "needs Java"
 
 
@@ -39,8 +32,15 @@ def blocks_of(page):
     return [Block(*parts) for parts in found]
 
 
+def examples_of(page, java=False):
+    """The blocks that are to be run."""
+    comments = ("", JAVA) if java else ("",)
+    return [one for one in blocks_of(page) if one.language in ("python", "sh") and one.comment in comments]
+
+
 def commands_of(block):
-    return [shlex.split(line, comments=True) for line in block.code.replace("\\\n", " ").splitlines() if line]
+    lines = block.code.replace("\\\n", " ").splitlines()
+    return [command for line in lines if (command := shlex.split(line, comments=True))]
 
 
 def run_command(program, *arguments):
@@ -56,12 +56,10 @@ def run_page(page, java=False):
     """Run its blocks in order, in the working folder. Gives the names that its Python code has set."""
     run_command("python", "scripts/example_table.py", "visits.csv")
     names = {}
-    for block in blocks_of(page):
-        if block.comment and not (java and block.comment == JAVA):
-            continue
+    for block in examples_of(page, java):
         if block.language == "python":
             exec(compile(block.code, name_of(page), "exec"), names)
-        elif block.language == "sh":
+        else:
             for command in commands_of(block):
                 run_command(*command)
     return names
