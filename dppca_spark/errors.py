@@ -7,11 +7,13 @@ reword that for their own users.
 from __future__ import annotations
 
 import difflib
+import math
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from importlib import import_module
+from numbers import Integral
 from typing import Any, NamedTuple
 
 WORDING: ContextVar[Callable[[str], str]] = ContextVar("wording", default=str)
@@ -90,6 +92,14 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     rows = [list(map(printable, row)) for row in rows]
     widths = [max(len(row[place]) for row in rows if place < len(row)) for place in range(len(rows[0]))]
     return ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+
+
+def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
+    """The argument of this name as an int, if it is one within these limits."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+        limit = "up" if most == math.inf else f"to {most}"
+        raise OptionError(f"`{name}` must be a whole number from {least} {limit}, not {value!r}.")
+    return int(value)
 
 
 def plot_extra(module: str) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from statistics import NormalDist
 from typing import Any
 
@@ -195,13 +195,6 @@ def standard_errors_for(level: float) -> float:
     if not isinstance(level, Real) or not 0 < level < 1:
         raise OptionError(f"`level` must lie between 0 and 1, as 0.9 does, and is {level!r}.")
     return -NormalDist().inv_cdf((1 - level) / 2)
-
-
-def whole_number(name: str, value: Any, least: int = 0, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        limit = "up" if most == math.inf else f"to {most}"
-        raise OptionError(f"`{name}` must be a whole number from {least} {limit}, not {value!r}.")
-    return int(value)
 
 
 def frame(values: Any, index: Sequence[str], columns: Sequence[str]) -> Any:

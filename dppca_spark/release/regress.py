@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from dppca_spark.errors import Finding, OptionError, aligned, printable, quoted, suggestion, warn
+from dppca_spark.errors import (
+    Finding,
+    OptionError,
+    aligned,
+    printable,
+    quoted,
+    suggestion,
+    warn,
+    whole_number,
+)
 from dppca_spark.methods.frame import TINY, by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Reading, column_name
@@ -153,7 +162,7 @@ def regress(release: ReleaseData, target: Any, k: int | None = None, predictors:
     used = np.setdiff1d(named[deviations[named] > 0], np.array(baselines, int))
     if not len(used):
         raise OptionError(f'There is no other column that varies to predict "{target}" from.')
-    k = None if k is None else loadings.whole_number("k", k, 1, len(used))
+    k = None if k is None else whole_number("k", k, 1, len(used))
     units = None if k is None else loadings.scaled_deviations(release, moments)[used]
     standard, r_squared, findings = _solved(moments, place, used, units, k)
     both = np.zeros((2, len(names)))

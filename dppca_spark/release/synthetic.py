@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from dppca_spark.errors import warn
+from dppca_spark.errors import warn, whole_number
 from dppca_spark.methods import margins
 from dppca_spark.methods.margins import LEVELS
-from dppca_spark.release.loadings import frame, moments_of, stable_inverse, valid_correlations, whole_number
+from dppca_spark.release.loadings import frame, moments_of, stable_inverse, valid_correlations
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.release.regress import categories_of, covers_all_rows, places_by_source
 from dppca_spark.tables.cells import MISSING_LABEL, Stream
