@@ -6,16 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dppca_spark.errors import (
-    Finding,
-    OptionError,
-    aligned,
-    printable,
-    quoted,
-    suggestion,
-    warn,
-    whole_number,
-)
+from dppca_spark import errors
+from dppca_spark.errors import Finding, OptionError, aligned, printable, quoted, warn
 from dppca_spark.methods.frame import TINY, by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Reading, column_name
@@ -162,7 +154,7 @@ def regress(release: ReleaseData, target: Any, k: int | None = None, predictors:
     used = np.setdiff1d(named[deviations[named] > 0], np.array(baselines, int))
     if not len(used):
         raise OptionError(f'There is no other column that varies to predict "{target}" from.')
-    k = None if k is None else whole_number("k", k, 1, len(used))
+    k = None if k is None else errors.whole_number("k", k, 1, len(used))
     units = None if k is None else loadings.scaled_deviations(release, moments)[used]
     standard, r_squared, findings = _solved(moments, place, used, units, k)
     both = np.zeros((2, len(names)))
@@ -207,7 +199,7 @@ def _chosen(release: ReleaseData, target: Any, predictors: Any) -> tuple[int, np
     def places_of(name: Any) -> np.ndarray:
         name = column_name(name) if isinstance(name, tuple) else str(name)
         if name not in known:
-            hint = suggestion(name, known) or f" It has {quoted(release.columns)}."
+            hint = errors.suggestion(name, known) or f" It has {quoted(release.columns)}."
             raise OptionError(f'The release has no column "{name}".{hint}')
         return known[name]
 

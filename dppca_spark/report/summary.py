@@ -120,7 +120,7 @@ def readings(release: ReleaseData) -> list[str]:
 
 
 def about_directions(release: ReleaseData) -> Iterator[str]:
-    """Directions that are mixed within a firm plane, and how far they moved from an earlier release's."""
+    """Directions that are mixed within a firm plane, what helps unreliable ones, and how far they moved."""
     first = 0
     for last, degrees in enumerate(release.diagnostics.get("span_errors", [])[: release.k]):
         if degrees < FIRM_DEGREES:
@@ -129,6 +129,8 @@ def about_directions(release: ReleaseData) -> Iterator[str]:
                 names = f"pc{first + 1} {joint} pc{last + 1}"
                 yield f"{names} may be mixed with each other, but the {shape} that they span is firm."
             first = last + 1
+    if "unreliable" in readings(release):
+        yield "Fewer columns, more rows or a larger epsilon give firmer directions."
     if moved := release.alignment:
         verdict = {True: ", more than noise explains", False: ", which noise explains", None: ""}
         yield f"The directions moved {moved['degrees']:.1f} degrees{verdict[moved.get('beyond_noise')]}."
