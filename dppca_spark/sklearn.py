@@ -15,7 +15,7 @@ from sklearn.utils import validation
 
 from dppca_spark import errors, run, upstream
 from dppca_spark.backends.failures import process_failures
-from dppca_spark.methods.labels import USUAL_COLUMNS
+from dppca_spark.methods.wide import USUAL_COLUMNS
 from dppca_spark.options import FIT_OPTIONS, MAX_WIDTH, ONLY_GDPPCA, Options, Reading, column_name, reworded
 from dppca_spark.release import score
 from dppca_spark.result import Release

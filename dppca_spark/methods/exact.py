@@ -14,22 +14,20 @@ from dppca_spark.core.passes import Passes
 from dppca_spark.core.people import People
 from dppca_spark.core.queries import Histogram, PairSum
 from dppca_spark.core.sums import Summation
-from dppca_spark.errors import InputError, OptionError
+from dppca_spark.errors import InputError, OptionError, quoted
 from dppca_spark.methods import directions, frame, kendall, scores
 from dppca_spark.methods.estimate import Estimate
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
 
-_LARGEST_SPREAD = 1e150
+_LARGEST_SPREAD = 1e150  # The square of a larger deviation nears the end of the floats.
 
 
 def exact(passes: Passes, options: Options) -> Estimate:
     """The exact PCA that `options.method` names."""
     columns = passes.cells.columns
-    if options.k > max(len(columns), 2):
-        raise OptionError(f"`k` is {options.k}, but the number of columns is {len(columns)}.")
-    if options.histogram and len(columns) < 2:
-        raise OptionError("The `histogram` is of two scores, so it needs two columns.")
+    if (k := max(options.k, 2) if options.histogram else options.k) > len(columns):
+        raise OptionError(f"`k` is {k} (at least 2 for a `histogram`), but there are {len(columns)} columns.")
     kendall.check_pairs(options, passes.people if options.method == "kendall" else 0)
     origin, unit = _means(passes)
     scale = frame.public_scale(options, columns)
@@ -42,9 +40,13 @@ def exact(passes: Passes, options: Options) -> Estimate:
         return found
     found = scores.with_two_directions(found)
     cells = scores.grid(found, options, passes.people, len(columns))
-    summation = Summation([Histogram(cells)], len(columns), False)
-    totals = passes.fold(lambda some, _: ({"sums": summation.parts(one)} for one in some), groups=cells.uses_groups)
-    return replace(found, histogram=scores.described(cells, summation.finished(totals["sums"])[0], options))
+    summation = Summation([Histogram(cells)], len(columns), wide=False)
+
+    def count(people: Iterator[People], _: np.random.Generator) -> Output:
+        return ({"sums": summation.parts(some)} for some in people)
+
+    (counts,) = summation.finished(passes.fold(count, groups=cells.uses_groups)["sums"])
+    return replace(found, histogram=scores.described(cells, counts, options))
 
 
 def _kendall(passes: Passes, options: Options, means: Any, unit: Any, scale: np.ndarray) -> Estimate:
@@ -52,7 +54,7 @@ def _kendall(passes: Passes, options: Options, means: Any, unit: Any, scale: np.
     n, sign, scree = passes.people, options.spatial_sign, options.scree or options.histogram
     moments = _moments(passes, means, unit, False) if options.standardize or scree else None
     scale = np.where(np.isnan(scale), moments.deviations if moments and options.standardize else 1.0, scale)
-    design, divisors = kendall.pair_design(options, n, len(means)), np.where(scale > 0, scale, np.inf)
+    design, divisors = kendall.pair_design(options, n, len(means)), kendall.divisors(scale)
     query = PairSum(means, divisors, design.get("group_size", 0))
     matrix = pair_sum(passes, query, sign, n) * pair_factor(query, sign, n)
     kept = None if (scale == 1).all() else scale
@@ -78,10 +80,16 @@ def _means(passes: Passes) -> tuple[np.ndarray, np.ndarray]:
             cells = np.where(present, some.rows, 0.0) / n
             yield {"sums": np.array([cells.sum(axis=0), np.abs(cells).sum(axis=0), present.sum(axis=0)])}
 
-    sums, sizes, counts = passes.fold(add_up).get("sums", np.zeros((3, 1)))
-    if counts.min() < 2:
-        name = kendall.listed([passes.cells.columns[counts.argmin()]])
-        raise InputError(f"Column {name} has fewer than two valid cells. Check the input, or leave it out.")
+    totals = passes.fold(add_up)
+    if passes.people < 2 or "sums" not in totals:
+        raise InputError(
+            "The table has fewer than two usable rows or people. Check the input and any filter."
+        )
+    sums, sizes, counts = totals["sums"]
+    if hollow := [name for name, count in zip(passes.cells.columns, counts, strict=True) if count < 2]:
+        raise InputError(
+            f"Fewer than two cells are valid in {quoted(hollow)}. Leave them out with `exclude`."
+        )
     return sums * (n / counts), np.ldexp(0.5, np.frexp(sizes * (n / counts))[1])
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from dppca_spark.core.queries import Count
 from dppca_spark.core.table import PrivateTable
 from dppca_spark.errors import Finding, NotReady, OptionError
-from dppca_spark.methods import classical, frame, kendall, labels, robust, schedule, scores, wide
+from dppca_spark.methods import classical, frame, kendall, robust, schedule, scores, wide
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.options import Options
 
@@ -30,7 +30,7 @@ def fit(table: PrivateTable, options: Options, start: Start | None = None) -> Es
     frame.public_scale(options, table.columns)  # It refuses a wrong one while that is free.
     method.read_first(table, options, start)
     _check_ready(table, options, start)
-    diagnostics, findings = labels.find(table, options) if table.unlisted else ({}, [])
+    diagnostics, findings = wide.find_labels(table, options) if table.unlisted else ({}, [])
     with np.errstate(over="ignore"):  # The bins beyond the largest float end at infinity.
         found = scores.add(table, options, method.estimate(table, options, start, scores.share(options)))
     usable = found.diagnostics.get("usable_rows")
@@ -62,7 +62,7 @@ def least_rows(
     if is_wide:
         return wide.least_rows(mu)
     if options.estimator == "robust":
-        return robust.least_rows(width, mu)
+        return schedule.least_rows(width, mu)
     return schedule.least_rows(width, mu, options.neighbors != "add-remove")
 
 

@@ -14,35 +14,33 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dppca_spark.core.more_terms import Missing
 from dppca_spark.core.pairs import pair_seconds
 from dppca_spark.core.queries import OuterSum, PairSum, VectorSum
-from dppca_spark.core.sign_terms import Present
 from dppca_spark.core.table import PrivateTable
-from dppca_spark.errors import Finding, OptionError, printable
+from dppca_spark.errors import Finding, OptionError, quoted
 from dppca_spark.methods import directions, frame, schedule
 from dppca_spark.methods.estimate import Estimate, Start
 from dppca_spark.options import Options
 
+LIKELY, CLEAR, SURE = 3, 4, 5  # Noise passes so many deviations once in 700, in 30,000 and in 3 million.
+RARE = 0.01  # Sizes that fewer of the rows have set no scale.
+GAPS = 0.015  # The share for counting missing cells.
+_MOST_MISSING = 0.75  # An emptier column is not scaled up further, or its noise would lead.
+_FOR_FILLING = 0.5  # A center that only fills missing cells may be rough, so it gets this part of its share.
+_FINER = 4.0  # The weight of a second look at the scales, whose errors would outweigh the matrix's noise.
 _AUTO_SECONDS, _AUTO_EXACT_ROWS, _MOST_ALL_PAIRS = 2.0, 100_000, 10**7
 """Noise hides what all pairs gain over groups, so a private fit takes them only while they are this cheap."""
-_FOR_FILLING = 0.5
-"""A center that only fills missing cells may be rough, so its steps get this part of their usual shares."""
-_FINER = 4.0
-"""The weight of a second look at the scales, whose errors would otherwise outweigh the matrix's noise."""
-RARE = 0.01
-"""Sizes that fewer of the rows have set no scale."""
-GAPS, _LEAST_PRESENT = 0.015, 0.25
-"""The share for counting missing cells. An emptier column is not scaled up further, or its noise would lead."""
-_SCALE_ERROR = 0.03
-"""The usual relative error of a measured scale. That of a long-tailed column is larger."""
+_SCALE_ERRORS = 0.03, 0.12
+"""The least and most relative error of a measured scale. It grows with the variance that a long tail may hide.
+
+With these, the angle errors of standardized fits hold 19 times in 20 on real, skewed tables.
+"""
 _UNDERWEIGHT = 0.4
 """In elliptical data a column's weight in the signs is always well above this part of its share of the variance."""
+_X, _MOST_ITERATIONS = np.exp(np.arange(-30, 80, 0.5)), 200
+"""For `variance_shares`. The trapezoid rule in log x converges geometrically. It serves shares down to 1e-16."""
 FOR_ORDINARY = 'For ordinary PCA, use `estimator="classical"`.'
-_TOO_FEW = "The rows are too few to find a center and scales. Ask for neither, or give a public `scale`."
-_X = np.exp(np.arange(-30, 80, 0.5))
-"""The trapezoid rule in log x converges geometrically. This range serves shares down to 1e-16."""
-
-Draws = Iterator[np.ndarray]
 
 
 class Signs(NamedTuple):
@@ -67,34 +65,34 @@ class Signs(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """Where the columns lie. A scale of 0 leaves a column out."""
+    """Where the columns lie."""
 
-    center: np.ndarray | None
+    center: np.ndarray
+    """NaN where it is not known."""
     scale: np.ndarray
+    """0 leaves a column out."""
     standardized: np.ndarray
-    """Marks the columns whose scale this fit has measured."""
-    deviations: np.ndarray
-    """0 where they were not measured."""
-
-    @property
-    def divisors(self) -> np.ndarray:
-        return np.where(self.scale > 0, self.scale, np.inf)
+    """Marks the columns whose scale this fit measures."""
+    present: np.ndarray
+    """For each two columns, the share of the rows that have both cells. Filling shrinks their entry by about that."""
+    deviations: Any = 0.0
+    scale_errors: Any = 0.0
 
 
 def read_first(table: PrivateTable, options: Options, start: Start | None) -> None:
     """Read what can be read before the count has noise."""
     check_pairs(options, 0 if table.private_count else table.n)
-    if _asks_for_frame(options) or _fills(options) or table.cells.skips:
+    if _survey_part(options, can_fill=True) or table.cells.skips:
         table.read_sample(schedule.sample_size(len(table.columns), table.mu))
 
 
 def steps(options: Options, rows: float, width: int, mu: float, started: bool) -> dict[str, float]:
     """The usual shares of the steps before the matrix."""
-    fills = _fills(options) and rows >= schedule.least_rows(width, mu)
-    weight = 0.0 if started else 1.0 if _asks_for_frame(options) else _FOR_FILLING * fills
-    survey = {name: share * weight for name, share in schedule.survey_shares(rows, width, mu).items()}
+    part = _survey_part(options, rows >= schedule.least_rows(width, mu))
+    survey = {name: share * part for name, share in schedule.survey_shares(rows, width, mu).items()}
     survey |= {name: survey[name] * (1 + _FINER) for name in ("center", "scale") if options.standardize}
-    return (survey if weight else {}) | ({"missing cells": GAPS} if fills else {})
+    gaps = {"missing cells": GAPS} if part and options.on_invalid == "fill" else {}
+    return survey | gaps if part and not started else gaps
 
 
 def estimate(table: PrivateTable, options: Options, start: Start | None, keep: float) -> Estimate:
@@ -102,46 +100,39 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
 
     Without a center, the pairs of a row with a missing cell add nothing.
     """
-    width = len(table.columns)
+    width, placed, usable = len(table.columns), lent(table, options, start), {}
     enough = table.n >= schedule.least_rows(width, table.mu)
-    asked, fills = _asks_for_frame(options), _fills(options) and enough
-    weight = schedule.survey_weight(options, table.n, width, table.mu) * (1.0 if asked else _FOR_FILLING)
-    sample = frame.Sampled(table, weight) if asked or fills or table.cells.skips else None
-    placed = place(table, options, start, sample, centers=asked or fills)
-    both = shares_present(sample) if sample and fills else np.ones((width, width))
-    design = pair_design(options, table.n, width)
-    center = np.full(width, np.nan) if placed.center is None else placed.center
-    query = PairSum(center, placed.divisors, design.get("group_size", 0))
-    matrix, sigma = table.measure("directions", query, for_matrix(table, keep))
-    signs = signs_of(table, placed, matrix / both, math.sqrt(sigma) / np.diag(both))
-    spherical = options.spatial_sign.name == "spherical"
+    part = _survey_part(options, enough)
+    if part or placed.standardized.any() or table.cells.skips:
+        sample = frame.Sampled(table, schedule.survey_weight(options, table.n, width, table.mu) * (part or 1))
+        placed, usable = surveyed(sample, placed, options, centers=part > 0), usable_rows(sample)
+        if part and enough and options.on_invalid == "fill":
+            placed = placed._replace(present=shares_present(sample))
+    design, spherical = pair_design(options, table.n, width), options.spatial_sign.name == "spherical"
+    query = PairSum(placed.center, divisors(placed.scale), design.get("group_size", 0))
+    signs = signs_of(table, placed, *table.measure("directions", query, for_matrix(table, keep)))
     findings = about_columns(signs, placed, spherical)
-    if asked and not enough and not start:
-        findings += [Finding("weak_columns", _TOO_FEW)]
-    return noted(principal(signs, options.k, "kendall", spherical), findings, pairs=design, **usable(sample))
+    if part and not enough and not start:
+        text = "The rows are too few to find a center and scales. Ask for neither, or give a public `scale`."
+        findings.append(Finding("weak_columns", text))
+    return noted(principal(signs, options.k, "kendall", spherical), findings, pairs=design, **usable)
 
 
-def for_matrix(table: PrivateTable, keep: float) -> float:
-    """All that is left but the share to keep. If the earlier steps took much, the later ones give way too."""
-    return max(table.left - keep, table.left * (1 - keep) / 2)
+def _survey_part(options: Options, can_fill: bool) -> float:
+    """The part of their usual shares that the center and the scales get.
 
-
-def usable(sample: frame.Sampled | None) -> dict[str, Any]:
-    """The diagnostic that says how many rows were not skipped."""
-    return {"usable_rows": sample.people / sample.rate} if sample and sample.table.cells.skips else {}
-
-
-def noted(found: Estimate, findings: Sequence[Finding] = (), **diagnostics: Any) -> Estimate:
-    """The estimate with further warnings and diagnostics."""
-    return replace(found, findings=(*findings, *found.findings), diagnostics=found.diagnostics | diagnostics)
+    The paper's mechanism spends everything on the matrix, so it buys no center just to fill cells.
+    """
+    if options.standardize or options.center or options.scree or options.histogram:
+        return 1.0
+    return _FOR_FILLING if can_fill and options.on_invalid == "fill" and options.calibration != "paper" else 0
 
 
 def pair_design(options: Options, rows: float, width: int) -> dict[str, Any]:
     """Which pairs are compared, for a public or noisy number of rows."""
-    most = math.sqrt(2 * _AUTO_SECONDS / pair_seconds(width)) if options.private else _AUTO_EXACT_ROWS
-    if rows <= {"all": _MOST_ALL_PAIRS, "auto": most, "groups": 0}[options.pairs]:
-        return {"design": "all"}
-    return {"design": "groups", "group_size": options.group_size}
+    cheap = math.sqrt(2 * _AUTO_SECONDS / pair_seconds(width)) if options.private else _AUTO_EXACT_ROWS
+    most = {"all": _MOST_ALL_PAIRS, "auto": cheap, "groups": 0}[options.pairs]
+    return {"design": "all"} if rows <= most else {"design": "groups", "group_size": options.group_size}
 
 
 def check_pairs(options: Options, rows: float) -> None:
@@ -150,73 +141,87 @@ def check_pairs(options: Options, rows: float) -> None:
         raise OptionError(f'All pairs of over {_MOST_ALL_PAIRS:,} rows take too long. Use `pairs="groups"`.')
 
 
-def _asks_for_frame(options: Options) -> bool:
-    return options.standardize or options.center or options.scree or options.histogram
+def for_matrix(table: PrivateTable, keep: float) -> float:
+    """All that is left but the share to keep. If the earlier steps took much, the later ones give way too."""
+    return max(table.left - keep, table.left * (1 - keep) / 2)
 
 
-def _fills(options: Options) -> bool:
-    """The paper's mechanism spends everything on the matrix, so it buys no center just to fill cells."""
-    return options.on_invalid == "fill" and (options.calibration != "paper" or _asks_for_frame(options))
+# Placing the columns.
 
 
-def place(table: PrivateTable, options: Options, start: Start | None, sample: Any, centers: bool) -> Placed:
-    """The earlier release's centers and scales. The scales that it lacks are measured, and so are any `centers`."""
+def lent(table: PrivateTable, options: Options, start: Start | None) -> Placed:
+    """What is known for free: the earlier release's centers and scales, and the public scales."""
     scale, center = frame.public_scale(options, table.columns, start), np.full(len(table.columns), np.nan)
-    standardize = options.standardize or bool(start and start.standardize)
     if start:
         places = frame.by_name(start.columns, table.columns)
-        center = center if start.center is None else np.append(start.center, np.nan)[places]
+        center = center if start.center is None else np.where(places < 0, center, start.center[places])
         scale = np.where(places < 0, scale, 1.0 if start.scale is None else start.scale[places])
-    own, deviations = np.isnan(scale) & standardize, np.zeros(len(scale))
-    if own.any() or (centers and np.isnan(center).any()):
-        found = frame.survey(sample or frame.Sampled(table), RARE)
-        if (
-            own.any() and options.estimator == "kendall"
-        ):  # The other estimators' matrices correct their scales.
-            found = frame.refined(frame.Sampled(table, _FINER, counted=True), found)
-        center, deviations = np.where(np.isnan(center), found.center, center), found.scale * found.varies
-        scale = np.where(own & found.varies.any(), deviations, scale)
-    return Placed(None if np.isnan(center).any() else center, np.nan_to_num(scale, nan=1.0), own, deviations)
+    standardized = np.isnan(scale) & (options.standardize or bool(start and start.standardize))
+    return Placed(center, np.nan_to_num(scale, nan=1.0), standardized, np.ones((len(scale), len(scale))))
+
+
+def surveyed(sample: frame.Sampled, placed: Placed, options: Options, centers: bool) -> Placed:
+    """With the scales that were not lent, and any `centers` that were not."""
+    own, unknown = placed.standardized, np.isnan(placed.center)
+    if not (own.any() or (centers and unknown.any())):
+        return placed
+    found = frame.survey(sample, RARE)
+    if own.any() and options.estimator == "kendall":  # The matrix of `robust` corrects its own scales.
+        found = frame.refined(frame.Sampled(sample.table, _FINER, counted=True), found)
+    center, deviations = np.where(unknown, found.center, placed.center), found.scale * found.varies
+    scale = np.where(own & found.varies.any(), deviations, placed.scale)
+    errors = own * np.clip(_SCALE_ERRORS[0] + found.unseen * found.varies, *_SCALE_ERRORS)
+    return placed._replace(center=center, scale=scale, deviations=deviations, scale_errors=errors)
 
 
 def shares_present(sample: frame.Sampled) -> np.ndarray:
-    """For each two columns, the share of the rows that have both cells. Filling shrinks their entry by about that."""
-    table = sample.table
-    query = VectorSum(Present(np.arange(sample.width)), "sample", nonnegative=True)
+    """`Placed.present`. Cells are often missing together, so the columns with gaps are also counted in pairs."""
+    table, query = sample.table, VectorSum(Missing(np.arange(sample.width)), "sample", nonnegative=True)
     counts, sigma = table.measure("missing cells", query, schedule.within(table, GAPS))
-    rows = max(sample.people / math.sqrt(sample.width + 1), sigma)
-    if counts.max() > 0.9 * rows:  # Full columns count the rows better than the rough count does.
-        rows = max(float(np.median(counts[counts > counts.max() - 6 * sigma])), sigma)
-    gaps = np.flatnonzero(counts < rows - 4 * sigma)
-    present = np.ones(sample.width)
-    present[gaps] = np.maximum(counts[gaps] / rows, _LEAST_PRESENT)
-    both = np.outer(present, present)
-    if len(gaps) > 1:  # Cells are often missing together.
-        query_pairs = OuterSum(Present(gaps), "sample")
-        pairs, sigma = table.measure("missing pairs", query_pairs, schedule.within(table, GAPS))
-        block = np.ix_(gaps, gaps)
-        most = np.minimum.outer(present, present)[block]
-        both[block] = np.clip(pairs[:-1, :-1] / max(pairs[-1, -1], sigma), both[block], most)
-    np.fill_diagonal(both, present)
-    return both
+    missing = np.minimum(counts * math.sqrt(sample.width + 1) / sample.people, _MOST_MISSING)
+    missing[counts < CLEAR * sigma] = 0.0
+    together, gaps = np.outer(missing, missing), np.flatnonzero(missing)
+    if len(gaps) > 1:
+        in_pairs, block = OuterSum(Missing(gaps), "sample"), np.ix_(gaps, gaps)
+        pairs, sigma = table.measure("missing pairs", in_pairs, schedule.within(table, GAPS))
+        most = np.minimum.outer(missing, missing)[block]
+        together[block] = np.clip(pairs[:-1, :-1] / max(pairs[-1, -1], sigma), together[block], most)
+    np.fill_diagonal(together, missing)
+    return 1 - missing - missing[:, None] + together
 
 
-def signs_of(table: PrivateTable, placed: Placed, matrix: np.ndarray, noise: np.ndarray) -> Signs:
+def divisors(scale: np.ndarray) -> np.ndarray:
+    """What the columns are divided by. Infinity leaves out one without a scale."""
+    return np.where(scale > 0, scale, np.inf)
+
+
+def usable_rows(sample: frame.Sampled) -> dict[str, Any]:
+    """The diagnostic that says how many rows were not skipped."""
+    return {"usable_rows": sample.people / sample.rate} if sample.table.cells.skips else {}
+
+
+# What follows from the matrix. All of it is free post-processing.
+
+
+def signs_of(table: PrivateTable, placed: Placed, matrix: np.ndarray, sigma: float) -> Signs:
     """What is released of a measured matrix: a column that was left out has neither weight nor noise."""
-    used, scale = placed.scale > 0, None if (placed.scale == 1).all() else placed.scale
-    matrix, errors = matrix * np.outer(used, used), placed.standardized * _SCALE_ERROR
-    return Signs(tuple(table.columns), matrix, noise * used, table.n, placed.center, scale, errors)
+    used = placed.scale > 0
+    matrix = matrix * np.outer(used, used) / placed.present
+    noise = math.sqrt(sigma) * used / np.diag(placed.present)
+    center = None if np.isnan(placed.center).any() else placed.center
+    scale = None if (placed.scale == 1).all() else placed.scale
+    return Signs(tuple(table.columns), matrix, noise, table.n, center, scale, placed.scale_errors * used)
 
 
 def about_columns(signs: Signs, placed: Placed, spherical: bool = True) -> list[Finding]:
     """Warns of columns that were left out, and of those whose variance lies in too few rows to weigh in the signs."""
     cases = [("weak_columns", placed.scale == 0, "showed no spread, and have no weight")]
-    if spherical and (sizes := placed.deviations / placed.divisors).any():
+    if spherical and (sizes := placed.deviations / divisors(placed.scale)).any():
         expected = proportions((sizes / sizes.max()) ** 2) * np.trace(signs.matrix)
-        skewed = np.diag(signs.matrix) + 3 * signs.noise**2 < _UNDERWEIGHT * expected
+        skewed = np.diag(signs.matrix) + LIKELY * signs.noise**2 < _UNDERWEIGHT * expected
         cases += [("not_ordinary", skewed, "are very skewed, so the directions differ from ordinary PCA's")]
     return [
-        Finding(code, f"These columns {what}: {listed(names)}. {FOR_ORDINARY}", names)
+        Finding(code, f"These columns {what}: {quoted(names)}. {FOR_ORDINARY}", names)
         for code, marked, what in cases
         if (names := tuple(compress(signs.columns, marked)))
     ]
@@ -227,40 +232,39 @@ def drifted(how: str) -> Finding:
     return Finding("stale_start", f"The data has drifted: {how}, so the directions may be wrong. {advice}")
 
 
-def listed(names: Sequence[str]) -> str:
-    """The first few names, for a message."""
-    shown = ", ".join(f'"{printable(name)}"' for name in names[:5])
-    return shown + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+def noted(found: Estimate, findings: Sequence[Finding] = (), **diagnostics: Any) -> Estimate:
+    """The estimate with further warnings and diagnostics."""
+    return replace(found, findings=(*findings, *found.findings), diagnostics=found.diagnostics | diagnostics)
 
 
 def principal(signs: Signs, k: int | float, estimator: str | None, spherical: bool) -> Estimate:
-    """The first k directions. Only spherical signs tell the shares of the variance. It is free post-processing."""
+    """The first k directions. Only spherical signs tell the shares of the variance."""
     values, vectors = directions.decompose(signs.matrix)
-    found = Estimate(estimator, signs.columns, signs.matrix, values, vectors[:, : int(k)].copy())
     shares = variance_shares(values) if spherical else None
-    found = replace(found, variance_shares=shares, center=signs.center, scale=signs.scale)
-    found = noted(found, measured_shares=0)
+    found = Estimate(estimator, signs.columns, signs.matrix, values, vectors[:, : int(k)].copy(), shares)
+    found = replace(found, center=signs.center, scale=signs.scale, diagnostics={"measured_shares": 0})
     if not signs.noise.any():
         return found
-    found = noted(found, noise=(signs.noise**2 @ vectors**2).tolist(), column_noise=signs.noise.tolist())
-    found = noted(found, scale_errors=signs.scale_errors.tolist())
-    return with_errors(found, vectors, draws(signs.matrix, signs.noise, signs.scale_errors))
+    found = noted(found, column_noise=signs.noise.tolist(), scale_errors=signs.scale_errors.tolist())
+    return with_errors(found, vectors, signs.noise, draws(signs.matrix, signs.noise, signs.scale_errors))
 
 
-def with_errors(found: Estimate, vectors: np.ndarray, drawn: Draws, missed: Any = 0.0) -> Estimate:
-    """The estimate with the bounds on its angles, from what its matrix may truly be. It must state its `noise`.
+def with_errors(found: Estimate, vectors: Any, noise: Any, drawn: Iterator[Any], missed: Any = 0) -> Estimate:
+    """With the bounds on the angles, from matrices `drawn` as it may truly be. `noise` is as in `Signs`.
 
     `missed` is the squared length that each true direction may have outside the matrix's columns.
     """
-    values, noise, k = found.eigenvalues, np.array(found.diagnostics["noise"]), found.directions.shape[1]
-    size = noise.max()
-    angles = directions.angle_errors(values / size, vectors, k, (one / size for one in drawn))
+    noise, k = noise**2 @ vectors**2, found.directions.shape[1]
+    size = noise.max()  # In this unit no square overflows.
+    angles = directions.angle_errors(found.eigenvalues / size, vectors, k, (one / size for one in drawn))
     errors, spans = np.degrees(np.arcsin(np.sqrt(np.minimum(np.sin(np.radians(angles)) ** 2 + missed, 1))))
-    findings = directions.about_gap(values / size, noise / size, k)
-    return noted(replace(found, angle_errors=errors), findings, span_errors=spans.tolist())
+    findings = directions.about_gap(found.eigenvalues / size, noise / size, k)
+    return noted(
+        replace(found, angle_errors=errors), findings, noise=noise.tolist(), span_errors=spans.tolist()
+    )
 
 
-def draws(matrix: np.ndarray, noise: np.ndarray, scale_errors: Any = 0.0) -> Draws:
+def draws(matrix: np.ndarray, noise: np.ndarray, scale_errors: Any = 0.0) -> Iterator[np.ndarray]:
     """The matrix with fresh `noise` like that of `Signs`, and with its columns' scales drawn anew."""
     random = np.random.default_rng(0)
     for _ in range(directions.draws_for(len(noise))):
@@ -298,10 +302,10 @@ def variance_shares(eigenvalues: np.ndarray) -> np.ndarray:
     (Duerre, Tyler and Vogel 2016). A fixed point inverts that.
     """
     shares = target = proportions(eigenvalues)
-    for _ in range(200):
+    for _ in range(_MOST_ITERATIONS):
         products = shares[:, None] * _X
-        signs = (products / (1 + products)) @ np.exp(-np.log1p(products).sum(axis=0) / 2) / 4
-        shares, earlier = proportions(shares * target / np.maximum(signs, 1e-300)), shares
+        signs = (products / (1 + products)) @ np.exp(-np.log1p(products).sum(axis=0) / 2)
+        shares, earlier = proportions(shares * target / np.maximum(signs, frame.TINY)), shares
         if np.allclose(shares, earlier, rtol=1e-8, atol=1e-14):
             break
     return shares

@@ -16,11 +16,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from dppca_spark.core.margin_terms import TICKS, Binned, Precision
 from dppca_spark.core.queries import Count, Histogram
 from dppca_spark.core.table import PrivateTable
-from dppca_spark.methods import schedule
-from dppca_spark.methods.frame import TINY, blend
+from dppca_spark.core.terms import TICKS, Binned, Precision
+from dppca_spark.methods.frame import TINY, Sampled, blend
 from dppca_spark.methods.moments import Moments
 
 SHARE = 0.05
@@ -30,19 +29,18 @@ LEVELS = (np.arange(4000) + 0.5) / 4000
 
 _ROWS, _PRECISION, _ROUGH = 0.1, 0.2, 0.25  # The first steps' parts of the share.
 _USUAL_ROWS = 2.0  # A person counts in full with up to so many times the mean number of rows.
-_FEWEST_PEOPLE, _ENOUGH_PEOPLE = 10, 200  # In deviations of a count's noise, if one step had the whole share.
-_SMALLEST_SAMPLE = 30_000  # Its luck moves a quantile by less than half a percentile.
+_FEWEST_PEOPLE = 10  # In deviations of a count's noise, if one step had the whole share.
 _SURE = 4.0  # Noise passes so many deviations once in 30,000.
-_PER_BIN, _MOST_BINS = 4, 24  # A bin should hold so many deviations of its noise.
+_PER_BIN, _FEWEST_BINS, _MOST_BINS = 4, 3, 24  # A bin should hold so many deviations of its noise.
 _AROUND_CENTER = np.array([-16, -8, -4, -2, -1, -0.5, 0, 0.5, 1, 2, 4, 8, 16])  # In deviations.
 _NEAR_ZERO = 4.0 ** -np.arange(1, 5)  # Most of a skewed column lies far closer to 0 than its deviation.
 _ROUND_STEPS = np.array([1000, 500, 100, 50, 10, 5, 1])
 _WITHIN_BIN = np.arange(32) / 32
 _LARGEST = 1e300  # Edges stay within this, so that their differences are finite.
 _DOUBT = 0.5  # The relative error of the curve's weight in a bin.
-_BLURRED = (
-    0.02  # Where the noise on a bin is a larger share of the rows, the curve's range is given more credit.
-)
+_BLURRED = 0.02  # Where a bin's noise is a larger share of the rows, the curve's range gets more credit.
+_MOST_SKEW = 30  # The curve's deviation is at most so many times its mean.
+_POOLED_BINS = 100  # Of parts with different edges.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +83,7 @@ class Margin:
         deviation = min(self.deviation, _LARGEST)
         if self._signed():
             return self.mean + deviation * ndtri(LEVELS)
-        mean = max(self.mean, deviation / 30, TINY)
+        mean = max(self.mean, deviation / _MOST_SKEW, TINY)
         spread = math.sqrt(math.log1p((deviation / mean) ** 2))
         return mean * np.exp(spread * ndtri(LEVELS) - spread**2 / 2)
 
@@ -104,12 +102,6 @@ Margins = dict[str, Margin]
 """By column. A label's 0/1 column has none, as its mean says all."""
 
 
-def sample_size(table: PrivateTable, share: float) -> float:
-    """How many people the histograms take. More than the fit's sample holds would cost another pass."""
-    held = schedule.sample_size(len(table.columns), table.mu)
-    return min(max(_SMALLEST_SAMPLE, _ENOUGH_PEOPLE * _noise(table, share)), held)
-
-
 def measure(
     table: PrivateTable,
     center: np.ndarray,
@@ -119,7 +111,9 @@ def measure(
     categories: Iterable[str] = (),
     earlier: Margins | None = None,
 ) -> Margins:
-    """Spend `share` on the margins, given each column's rough mean and deviation. It thins the table's sample.
+    """Spend `share` on the margins, given each column's rough mean and deviation. It uses the fit's own sample.
+
+    A sample of another size could keep more rows of each person, and so cost another reading of the table.
 
     No person counts for more than `bound` rows. A table so small that they would be mostly noise gets none, and
     nothing is spent.
@@ -128,9 +122,12 @@ def measure(
     places = np.flatnonzero([not name.startswith(labels) for name in table.columns])
     names = [table.columns[at] for at in places]
     edges = [earlier[name].edges for name in names] if earlier and earlier.keys() >= set(names) else []
-    if not names or (not edges and table.n < _FEWEST_PEOPLE * _noise(table, share)):
+    noise = table.sigma(Histogram, share) * math.sqrt(
+        len(table.columns)
+    )  # A person is spread over all columns.
+    if not names or (not edges and table.n < _FEWEST_PEOPLE * noise):
         return {}
-    rate = table.draw_sample(sample_size(table, share))
+    rate = Sampled(table, counted=True).rate
     if bound > _USUAL_ROWS:  # The matrix's bound allows for far rows too. Here every row weighs the same.
         rows = table.measure("rows a person", Count("sample", bound), _ROWS * share).values[0] * bound / rate
         bound, share = float(np.clip(_USUAL_ROWS * rows / table.n, _USUAL_ROWS, bound)), (1 - _ROWS) * share
@@ -183,17 +180,10 @@ def from_dict(stored: Mapping[str, Any] | None) -> Margins:
 
 
 def _checked(edges: Any, counts: Any, sigma: float, ticks: int, mean: float, deviation: float) -> Margin:
-    sized = (
-        len(edges) + 1 == len(counts) and ticks in (*TICKS, 0) and min(sigma, deviation, *np.diff(edges)) >= 0
-    )
-    if not sized or not np.isfinite([*edges, *counts, sigma, mean, deviation]).all():
+    sized, sizes = len(edges) + 1 == len(counts) and ticks in (*TICKS, 0), [sigma, deviation, *np.diff(edges)]
+    if not sized or min(sizes) < 0 or not np.isfinite([*edges, *counts, sigma, mean, deviation]).all():
         raise ValueError("a margin is not a histogram")
     return Margin(np.array(edges, float), np.array(counts, float), sigma, ticks, mean, deviation)
-
-
-def _noise(table: PrivateTable, share: float) -> float:
-    """On a count of people, since each person is spread over all columns."""
-    return table.sigma(Histogram, share) * math.sqrt(len(table.columns))
 
 
 def _rough_edges(center: float, scale: float, ticks: int) -> np.ndarray:
@@ -207,7 +197,10 @@ def _finer_edges(rough: Margin, heaped: bool) -> np.ndarray:
 
     If some cells are round numbers, and the counts allow the most bins, each edge also gets a bin for its own value.
     """
-    cells, bins = rough.quantiles(), int(np.clip(rough.counts.sum() / rough.sigma / _PER_BIN, 3, _MOST_BINS))
+    cells, bins = (
+        rough.quantiles(),
+        int(np.clip(rough.counts.sum() / rough.sigma / _PER_BIN, _FEWEST_BINS, _MOST_BINS)),
+    )
     inner = cells[np.arange(1, bins) * len(cells) // bins]
     first, last = np.searchsorted(rough.edges, cells[[0, -1]], side="right")
     outer = rough.edges[max(first - 2, 0) : last + 2]
@@ -250,14 +243,11 @@ def _pooled(parts: list[Margin]) -> Margin:
     spread = max(max(part.deviation, abs(part.mean - first.mean)) for part in parts)  # Roughly.
     pooled = replace(first, ticks=ticks, deviation=spread)
     if all(np.array_equal(part.edges, first.edges) for part in parts):
-        counts, sigma = (
-            np.sum([part.counts for part in parts], axis=0),
-            math.hypot(*(one.sigma for one in parts)),
-        )
-        return replace(pooled, counts=counts, sigma=sigma)
+        counts = np.sum([part.counts for part in parts], axis=0)
+        return replace(pooled, counts=counts, sigma=math.hypot(*(part.sigma for part in parts)))
     cells = np.concatenate([part.quantiles() for part in parts])
     weights = np.repeat([max(part.counts.sum(), 1.0) / len(LEVELS) for part in parts], len(LEVELS))
-    marks = _quantiles(cells, weights, LEVELS[:: len(LEVELS) // 100])
+    marks = _quantiles(cells, weights, LEVELS[:: len(LEVELS) // _POOLED_BINS])
     edges = _edges(marks, np.r_[marks[1:][np.diff(marks) == 0], cells.max()], ticks)
     counts = np.bincount(np.searchsorted(edges, cells, side="right"), weights, len(edges) + 1)
     return replace(pooled, edges=edges, counts=counts, sigma=0.0)

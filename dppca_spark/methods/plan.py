@@ -6,15 +6,14 @@ import math
 from bisect import bisect_left
 from dataclasses import asdict, dataclass, field, replace
 from decimal import ROUND_DOWN, Context
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from dppca_spark.core.promise import Budget, Promise, epsilon_of
 from dppca_spark.core.queries import COUNTS, NONNEGATIVE, PAIRS, VECTORS
-from dppca_spark.errors import OptionError
-from dppca_spark.methods import directions, fit, kendall, labels, schedule, scores, wide
+from dppca_spark.errors import OptionError, whole_number
+from dppca_spark.methods import directions, fit, kendall, schedule, scores, wide
 from dppca_spark.options import MAX_WIDTH, Options
 
 _SENSITIVITIES = {"count": COUNTS, "center": VECTORS, "pull": VECTORS, "drift": VECTORS}
@@ -22,7 +21,10 @@ _EPSILONS = [digits / 10**power for power in range(5, 0, -1) for digits in range
 """Those of three digits from 0.001 to 99.9, among which `angle` chooses."""
 _ROWS_FOR_A_CHOICE = 1000
 """Times the weights' noise: the rows with which some dozens of columns stand out, if popularity falls as 1 / rank."""
-_LEAST_FOR_MATRIX = 0.05
+_MOST = 10**15  # Of rows, columns and releases. Floats still count them exactly.
+_LEAST_FOR_MATRIX = 0.05  # On a tiny table the other steps would ask for all of the budget.
+_LARGE_GAP = 0.25  # Between two eigenvalues, as a share of what all add up to.
+_DIGITS, _SAFE_SIDE = 4, 1 - 1e-8  # How each release's epsilon is rounded down.
 _TRUSTED_DEGREES = 30  # A direction with a larger error may owe its gaps to the noise.
 
 
@@ -58,10 +60,9 @@ class Plan:
     def summary(self, verbose: bool = False) -> str:
         """The answer, and if `verbose` the noise of each step."""
         name = "g-DPPCA" if self.estimator == "kendall" else self.estimator
-        lines = [
-            f"At epsilon {self.epsilon:g} and delta {self.delta:g}, {self.rows:,} rows of {self.width:,} columns are "
-            f"{'too few' if self.lacks_rows else 'enough'} for {name}, which needs about {self.least_rows:,}."
-        ]
+        given = f"At epsilon {self.epsilon:g} and delta {self.delta:g}, {self.rows:,} rows of {self.width:,} columns"
+        verdict = "too few" if self.lacks_rows else "enough"
+        lines = [f"{given} are {verdict} for {name}, which needs about {self.least_rows:,}."]
         if self.releases > 1:
             lines.insert(0, f"Each of {self.releases:,} releases may spend epsilon {self.epsilon:g}.")
         if self.angle_errors:
@@ -84,13 +85,15 @@ def plan(rows: Any, width: Any, options: Options, releases: Any, like: Any, angl
         raise OptionError("A plan is for a private fit, and `like` must be a release of its `estimator`.")
     if like and like.column_choice:
         width = like.column_choice["width"]
-    rows, width = _whole("rows", rows), _whole("width", width or len(options.items or ()))
+    rows, releases = _count("rows", rows), _count("releases", releases)
+    width = _count("width", width or len(options.items or ()))
     if options.k > max(width, 2):
         raise OptionError(f"`k` is {options.k}, but the number of columns is {width}.")
 
     def at(epsilon: Any) -> Plan:
-        asked = Plan(rows, width, options.estimator, options.delta, _whole("releases", releases), epsilon)
-        return _completed(asked, options, like)
+        return _completed(
+            Plan(rows, width, options.estimator, options.delta, releases, epsilon), options, like
+        )
 
     if angle is None:
         return at(options.epsilon)
@@ -108,10 +111,11 @@ def plan(rows: Any, width: Any, options: Options, releases: Any, like: Any, angl
     return found
 
 
-def _whole(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 1 <= float(value) < 1e15 or value % 1:
-        raise OptionError(f"`{name}` must be a whole number from 1 up.")
-    return int(float(value))
+def _count(name: str, value: Any) -> int:
+    """1e6 is one too."""
+    return whole_number(
+        name, int(value) if isinstance(value, float) and value.is_integer() else value, 1, _MOST
+    )
 
 
 def _completed(plan: Plan, options: Options, like: Any) -> Plan:
@@ -124,11 +128,11 @@ def _completed(plan: Plan, options: Options, like: Any) -> Plan:
     is_wide = width > MAX_WIDTH or bool(options.max_columns) or (items and not options.bars_choice)
     if is_wide and options.bars_choice:
         raise OptionError(f"This fit has to choose its columns, but {options.bars_choice}.")
-    plan.max_columns = min(options.max_columns or labels.USUAL_COLUMNS, width) if is_wide else None
+    plan.max_columns = min(options.max_columns or wide.USUAL_COLUMNS, width) if is_wide else None
     plan.pairs = kendall.pair_design(options, rows, width) if plan.estimator == "kendall" else None
 
     shares = {} if replaces else {"count": schedule.COUNT}
-    shares |= {"labels": labels.share(rows, mu, unlisted, items)} if unlisted else {}
+    shares |= {"labels": wide.share_for_labels(rows, mu, unlisted, items)} if unlisted else {}
     shares |= fit.method_of(options, is_wide).steps(options, rows, width, mu, started)
     shares["directions"] = max(1 - sum(shares.values()) - scores.share(options), _LEAST_FOR_MATRIX)
     size, sigmas = options.spatial_sign.bound**2, {}
@@ -140,22 +144,21 @@ def _completed(plan: Plan, options: Options, like: Any) -> Plan:
 
     plan.sigma = sigmas["directions"] / (1 if plan.pairs else rows)
     plan.resolvable_gap = plan.sigma * math.sqrt(2 * (plan.max_columns or width))
-    # The eigenvalues add up to `size` at most, so a gap of a quarter of that is a large one.
-    for_gap = 4 * rows * plan.resolvable_gap / size
+    for_gap = rows * plan.resolvable_gap / (_LARGE_GAP * size)
     for_choice = _ROWS_FOR_A_CHOICE * sigmas.get("weights", 0) * (width > MAX_WIDTH)
     for_steps = fit.least_rows(options, width, mu, started, is_wide)
     plan.least_rows = math.ceil(max(for_steps, for_gap, for_choice))
     plan.lacks_rows = rows < plan.least_rows
-    plan.warnings += ["Use more rows, a larger `epsilon` or fewer columns."] * plan.lacks_rows
+    plan.warnings = ["Use more rows, a larger `epsilon` or fewer columns."] if plan.lacks_rows else []
     of_listed = sigmas.get("weights", 0) * (wide.threshold(width) + 2)
-    plan.item_rows = math.ceil(max(of_listed, sigmas.get("labels", 0) * labels.SURE_SIGMAS)) or None
+    plan.item_rows = math.ceil(max(of_listed, sigmas.get("labels", 0) * wide.SURE_SIGMAS)) or None
     noisiness = _noisiness(rows, mu, shares["directions"], options.neighbors)
     plan.angle_errors = _angles(like, int(options.k) or like.k, noisiness) if like else []
     return plan
 
 
 def _promise_of_each(plan: Plan, options: Options, finds_labels: bool) -> Promise:
-    """That of one release, with its epsilon rounded down to four digits."""
+    """That of one release, with its epsilon rounded down to a few digits."""
     whole = Promise(plan.total_epsilon, plan.delta or 0.0, None, str(options.neighbors))
     whole = replace(whole, calibration=options.calibration, finds_labels=finds_labels)
     if plan.releases == 1:
@@ -164,8 +167,8 @@ def _promise_of_each(plan: Plan, options: Options, finds_labels: bool) -> Promis
     left = whole.delta - plan.releases * whole.threshold_delta
     if left <= 0:
         raise OptionError("So many `releases` that find labels would use up `delta`. List the labels.")
-    each = epsilon_of(Budget(whole.epsilon, left).mu / math.sqrt(plan.releases), whole.delta) * (1 - 1e-8)
-    return replace(whole, epsilon=float(Context(4, ROUND_DOWN).create_decimal(each)))
+    each = epsilon_of(Budget(whole.epsilon, left).mu / math.sqrt(plan.releases), whole.delta) * _SAFE_SIDE
+    return replace(whole, epsilon=float(Context(_DIGITS, ROUND_DOWN).create_decimal(each)))
 
 
 def _noisiness(rows: float, mu: float, share: float, neighbors: str | None) -> float:
