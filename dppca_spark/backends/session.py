@@ -1,8 +1,5 @@
 """The session for a table that came without one: the platform's if there is one, or else a quiet one of our own."""
 
-from __future__ import annotations
-
-import logging
 import os
 import re
 import shutil
@@ -14,23 +11,18 @@ from dppca_spark.errors import RunError
 _own: list[Any] = []
 
 
-def current(case_sensitive: bool = False) -> Any:
-    """The active SparkSession, or a new one. `case_sensitive` applies only to a session that was started here."""
-    import pyspark
-    from pyspark.sql import SparkSession
+def current() -> Any:
+    """The active SparkSession, or a new one."""
+    import pyspark.sql
 
-    silence_query_logs()
-    session = SparkSession.getActiveSession()
-    if session is None:
-        hosted = os.environ.keys() & {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION"}
-        # A session that another thread started is not active in this one.
-        if hosted or pyspark.SparkContext._active_spark_context:
-            return SparkSession.builder.getOrCreate()
-        session = _start()
-        _own[:] = [session]
-    if case_sensitive and any(session is own for own in _own):
-        session.conf.set("spark.sql.caseSensitive", "true")
-    return session
+    if active := pyspark.sql.SparkSession.getActiveSession():
+        return active
+    hosted = os.environ.keys() & {"SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION"}
+    # A session that another thread started is not active in this one.
+    if hosted or pyspark.SparkContext._active_spark_context:
+        return pyspark.sql.SparkSession.builder.getOrCreate()
+    _own[:] = [_start()]
+    return _own[0]
 
 
 def stop_own() -> None:
@@ -39,23 +31,14 @@ def stop_own() -> None:
         _own.pop().stop()
 
 
-def silence_query_logs() -> None:
-    """pyspark logs a failed query with Spark's message, which may quote cells."""
-    for name in ("DataFrameQueryContextLogger", "SQLQueryContextLogger", "py4j"):
-        logging.getLogger(name).disabled = True
-
-
 def _start() -> Any:
-    import pyspark
-    from pyspark.sql import SparkSession
+    import pyspark.sql
 
     settings = {"spark.ui.showConsoleProgress": "false"}
     # Under spark-submit, the Python has been chosen and the JVM started.
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
-            raise RunError(
-                'Spark needs Java 17 or later, and none was found. Install it, or use `engine="local"`.'
-            )
+            raise RunError('Spark needs Java 17 or later. Install it, or use `engine="local"`.')
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         settings["spark.app.name"] = "dppca-spark"
         if not os.environ.keys() & {"PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_HOME", "MASTER"}:
@@ -66,7 +49,7 @@ def _start() -> Any:
     local = re.fullmatch(r"local(?:\[(\d+|\*)\])?", pyspark.SparkConf().get("spark.master", "local[*]"))
     if local:
         settings["spark.master"] = f"local[{local[1] or 1},4]"
-    session = SparkSession.builder.config(map=dict(settings)).getOrCreate()
+    session = pyspark.sql.SparkSession.builder.config(map=dict(settings)).getOrCreate()
     # A failed task's log line may quote cells too, and in local mode it would reach our standard error.
     session.sparkContext.setLogLevel("OFF")
     return session

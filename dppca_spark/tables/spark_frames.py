@@ -1,34 +1,59 @@
-"""A Spark DataFrame as Arrow batches, for a fit and for lazy scoring. Columns go by position, so any name works."""
+"""A Spark DataFrame: the rows that are chosen, and their cells as Arrow batches for a fit or for lazy scoring.
+
+Columns go by position, so any name works.
+"""
 
 from __future__ import annotations
 
 import inspect
 import json
 import math
+import operator
+import os
+import re
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from datetime import date, timedelta
+from functools import cached_property, reduce
 from itertools import chain
 from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, Window, types
+from pyspark.errors import AnalysisException, ParseException
+from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type, to_arrow_type
 from pyspark.sql.types import StructField
 
 from dppca_spark.backends.executors import map_arrow
-from dppca_spark.backends.failures import guarded
-from dppca_spark.backends.session import current, silence_query_logs
+from dppca_spark.backends.failures import analysis_reason, guarded
+from dppca_spark.backends.session import current
 from dppca_spark.backends.spark import Input, SparkBackend
-from dppca_spark.errors import InputError
+from dppca_spark.errors import InputError, OptionError, RunError, suggestion
+from dppca_spark.files import masked
+from dppca_spark.tables import keys
 from dppca_spark.tables.cells import BATCH_CELLS, VECTOR_FIELDS, Batches, Stream, stored_type
-from dppca_spark.tables.keys import SPACES, key_of, require_column, selected
+from dppca_spark.tables.keys import selected
 from dppca_spark.tables.layout import WIDEST, Selection
-from dppca_spark.tables.spark_filters import filtered, near_partition, watch
 
+Names = Sequence[str]
+OfBatch = Callable[[pa.RecordBatch], np.ndarray]
+Task = Callable[[Batches], Any]
+
+_QUOTED = r"""(?s)`(\w+)`|`[^`]*`|(?<!\w)[rR](['"]).*?\2|(['"])(?:\\.|[^\\])*?\3|--(?:\\\n|[^\r\n])*"""
+"""As Spark's lexer finds them: a plain name in backticks, another name, raw text, text with escapes, a comment."""
+_SUBQUERY = r"\bselect\b|\(\s*(from|table|with)\b|\bidentifier\s*\(|/\*"
+_CLOCK = r"\b(current_(date|time|timestamp)\b|localtimestamp\b|(now|curdate|getdate|unix_timestamp) *\( *\))"
+_NOT_BY_ROW = (
+    "`where` must judge each row by its own cells: no subquery, IDENTIFIER, /* comment, ${, clock, chance or "
+    "row's place. Write values and dates out. For a sample, compare pmod(hash(id), 100) with a number."
+)
+_UTC = r"(Etc/)?(UTC|GMT|UCT|Universal|Zulu|Z)?([-+]?[0:]+)?"
 _NO_ARROW_TYPE = pa.binary(0)
 """Stands for a type that Spark cannot hand to Python."""
 _PACKED = (types.DoubleType, types.FloatType, types.LongType, types.IntegerType)
@@ -80,34 +105,135 @@ class Frame:
     def backend(self) -> SparkBackend:
         return _FrameBackend(self)
 
-    def by_place(self, unit: str | None = None) -> DataFrame:
-        """With the columns c0, c1... IDs that their collation holds equal get one spelling, as Python sees bytes."""
-        frame = self.frame.toDF(*(f"c{place}" for place in range(len(self.fields))))
-        for place, field in enumerate(self.fields):
-            collation = getattr(field.dataType, "collation", "UTF8_BINARY")
-            if field.name == unit and collation != "UTF8_BINARY":
-                text = F.btrim(F.col(f"c{place}").cast("binary").cast("string"), F.lit(SPACES))
-                equal = Window.partitionBy(F.collate(text, collation))
-                frame = frame.withColumn(f"c{place}", F.min(text).over(equal))
-        return frame
+    def by_place(self) -> DataFrame:
+        """With the columns c0, c1..."""
+        return self.frame.toDF(*(f"c{place}" for place in range(len(self.fields))))
 
-    def places(self, names: Sequence[str]) -> list[int]:
+    def places(self, names: Names) -> list[int]:
         known = {field.name: place for place, field in enumerate(self.fields)}
         return [known[name] for name in names]
 
 
 def of_frame(frame: DataFrame, where: str | None, selection: Selection, **more: Any) -> Frame:
     """The rows that pass `where` and lie in the selection's partition."""
-    silence_query_logs()
     if guarded(lambda: frame.isStreaming):
         raise InputError("A streaming DataFrame has no fixed rows. Read it as a batch, with spark.read.")
-    kept = guarded(lambda: filtered(frame, where)) if where else frame
+    # Python sees only an ID's bytes, so it would take IDs that their collation holds equal for several people.
+    for ids in (field for field in guarded(lambda: frame.schema) if field.name == selection.unit):
+        if getattr(ids.dataType, "collation", "UTF8_BINARY") != "UTF8_BINARY":
+            raise InputError(f"The IDs have a collation. Use collate(lower({ids.name}), 'UTF8_BINARY').")
+    kept = guarded(lambda: _filtered(frame, where)) if where else frame
     column, key = selection.partition_by, selection.partition
     if column is None or key is None:
         return Frame(kept, selection, **more)
-    require_column(column, frame.columns)
+    keys.require_column(column, frame.columns)
+    # This refuses a key that the column's type cannot hold.
     selected(pa.nulls(0, _arrow_type(frame.schema[column].dataType)), key, column)
-    return Frame(guarded(lambda: near_partition(kept, column, key_of(key))), selection, **more)
+    return Frame(guarded(lambda: _near_partition(kept, column, keys.key_of(key))), selection, **more)
+
+
+def _filtered(frame: DataFrame, where: str) -> DataFrame:
+    """The rows that pass. If one row's fate hung on another row, its place or the moment, one row could move many."""
+    code = re.sub(rf"{_QUOTED}|\s", lambda part: f" {part[1] or ''} ", where)
+    barred = {found[0].lstrip("( ") for found in re.finditer(f"{_SUBQUERY}|{_CLOCK}", code, re.IGNORECASE)}
+    # Spark replaces ${name} by a setting, even in quoted text.
+    if barred - set(frame.columns) or "${" in where:
+        raise OptionError(_NOT_BY_ROW)
+    try:
+        # Only planned, never run. Spark refuses a join on what is not deterministic, and a union has none
+        # of the hidden columns, such as _metadata.row_index. Spark Connect plans when asked for a schema.
+        _ = frame.union(frame).join(frame.sparkSession.range(0).select(), F.expr(where)).schema
+        if _branches(frame.where(where)) > _branches(frame):  # A subquery can hide in a SQL function.
+            raise OptionError(_NOT_BY_ROW)
+        return frame.where(where)
+    except (AnalysisException, ParseException) as error:
+        reason = analysis_reason(error)
+    if unknown := re.search(r"UNRESOLVED_COLUMN.*? name `(.*?)`", reason):
+        reason = f'No column is "{unknown[1]}".{suggestion(unknown[1], frame.columns)} Put text in quotes.'
+    by_chance = re.search("(?i)NON_?-?DETERMINISTIC", reason)
+    raise OptionError(_NOT_BY_ROW if by_chance else f"`where` is not valid Spark SQL. {reason}")
+
+
+def _branches(frame: DataFrame) -> int:
+    """The lines of the frame's plan that lie off its main stem. `explain` would only print them."""
+    spark, view = frame.sparkSession, f"dppca_{secrets.token_hex(8)}"
+    frame.where(F.lit(False)).select(F.lit(0)).createTempView(view)
+    try:
+        plans = spark.sql(f"EXPLAIN EXTENDED TABLE {view}").collect()[0][0]
+    finally:
+        spark.catalog.dropTempView(view)
+    return len(re.findall(r"^ +: ", plans.rsplit("== Optimized Logical Plan ==", 1)[0], re.MULTILINE))
+
+
+def _near_partition(frame: DataFrame, column: str, key: str) -> DataFrame:
+    """The partition's rows, by a condition that lets Spark skip files. A column of text may keep others too."""
+    places = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
+    cells, kind = F.col(f"c{frame.columns.index(column)}"), frame.schema[column].dataType
+    if isinstance(kind, types.StringType):
+        # The detour through bytes drops a collation, which may not allow patterns.
+        near = _may_spell(cells if kind == types.StringType() else cells.cast("binary").cast("string"), key)
+    elif times := keys.span(key):
+        # Without the Z, a literal would be in the session's zone.
+        zone = "Z" if isinstance(kind, types.TimestampType) else ""
+        if zone:
+            _refuse_local_times(frame, column)
+        first, last = times[0], times[1] - timedelta(microseconds=1)
+        near = cells.between(*(F.lit(moment.isoformat() + zone).cast(kind) for moment in (first, last)))
+    else:
+        near = cells == F.lit(key).cast(kind)
+    return places.where(near).toDF(*frame.columns)
+
+
+def _may_spell(text: Column, key: str) -> Column:
+    """True for all text that `keys.selected` takes, and for little else."""
+    starts = {key, " "}
+    if re.fullmatch(keys.NUMBER, key):
+        return text.contains(key.lstrip("-"))
+    if times := keys.span(key):
+        # An offset from UTC moves the date by a day at most.
+        first, last = times[0].toordinal(), (times[1] - timedelta(microseconds=1)).toordinal()
+        days = [date.fromordinal(min(day, date.max.toordinal())) for day in (first - 1, first, last + 1)]
+        starts |= {f"{d.year}-{d.month:0{m}}-{d.day:0{n}}" for d in days for m in (1, 2) for n in (1, 2)}
+        starts |= {f"{times[0].year}-{times[0].month:0{m}}" for m in (1, 2) if last > first}
+    elif re.fullmatch(keys.TIME_SHAPED, key) or key in ("true", "false"):
+        starts.add("")  # These have many spellings, so all text is kept.
+    return reduce(operator.or_, map(text.startswith, sorted(starts)))
+
+
+def _refuse_local_times(frame: DataFrame, column: str) -> None:
+    """Spark takes a time in a text file or a folder's name in its session's zone. Each zone would give a key."""
+    zone = str(frame.sparkSession.conf.get("spark.sql.session.timeZone"))
+    for file in () if re.fullmatch(_UTC, zone) else _stamps(frame):
+        if f"/{column}=".lower() in file.lower() or not file.endswith((".parquet", ".orc", ".avro")):
+            way = "Read it as text or as a date, or set spark.sql.session.timeZone to UTC."
+            raise InputError(f'Spark may read partition column "{column}" in the time zone {zone}. {way}')
+
+
+def watch(frame: DataFrame) -> Callable[[], None]:
+    """A check that the frame still reads the files that it reads now. A file under two names is refused."""
+
+    def check() -> None:
+        if before and _stamps(frame) != before:
+            raise RunError("The table's files changed during the run. Run again when nothing writes to it.")
+
+    before, names = _stamps(frame), dict[Any, str]()
+    for file, stamp in before.items():
+        if stamp and names.setdefault(stamp, file) != file:
+            raise InputError(f"{masked(names[stamp])} and {masked(file)} are one file. Remove the link.")
+    return check
+
+
+def _stamps(frame: DataFrame) -> dict[str, Any]:
+    """Each file, with its identity, size and time if it is local."""
+    stamps: dict[str, Any] = {}
+    with suppress(Exception):  # A platform may keep them to itself.
+        # The new `select` makes Spark look the table up again.
+        stamps = dict.fromkeys(map(unquote, frame.select("*").inputFiles()))
+    for file in (file for file in stamps if file.startswith("file:")):
+        with suppress(OSError):
+            found = os.stat(file.removeprefix("file:"))
+            stamps[file] = found.st_dev, found.st_ino or file, found.st_size, found.st_mtime_ns
+    return stamps
 
 
 class _FrameBackend(SparkBackend):
@@ -126,10 +252,9 @@ class _FrameBackend(SparkBackend):
     def count(self) -> int:
         return super().count() if self._partition_by else self._rows
 
-    def _input(self, columns: Sequence[str], rate: float, seed: int) -> Input:
+    def _input(self, columns: Names, rate: float, seed: int) -> Input:
         table, column, key = self._table, self._partition_by, self._table.selection.partition or ""
-        names, unit = list(dict.fromkeys([*columns, *filter(None, [column])])), table.selection.unit
-        frame = table.by_place(unit if unit in names else None)
+        names, frame = list(dict.fromkeys([*columns, *filter(None, [column])])), table.by_place()
         frame = frame if rate >= 1 else frame.sample(float(rate), seed % 2**63)
         frame, unpack = _packed(frame, table.places(names), names)
         width = sum(len(table.vector_names.get(name, "1")) for name in names)
@@ -142,7 +267,7 @@ class _FrameBackend(SparkBackend):
         return frame.coalesce(tasks), read, tasks
 
 
-def _packed(frame: DataFrame, places: Sequence[int], names: Sequence[str]) -> tuple[DataFrame, Any]:
+def _packed(frame: DataFrame, places: Sequence[int], names: Names) -> tuple[DataFrame, Any]:
     """These columns in the form that crosses to Python fastest, and the function that gives them back by name."""
     fields, groups = list(frame.schema), defaultdict(list)
     for place, name in zip(places, names, strict=True):
@@ -211,33 +336,27 @@ def _evened(batches: Batches) -> Batches:
             held, size = [], 0
 
 
-def of_stream(stream: Stream, where: str | None, selection: Selection, columns: Sequence[str]) -> Frame:
+def of_stream(stream: Stream, where: str | None, selection: Selection, columns: Names) -> Frame:
     """These columns of files, or of a table in memory, as a DataFrame that holds what the local engine would read."""
     names, pieces = list(columns), [] if stream.in_memory else stream.pieces
-    # Only a case-sensitive session can filter or save two columns that differ only by case.
-    spark = current(case_sensitive=len({name.lower() for name in names}) < len(names))
     fields = [_spark_field(stream.schema, name) for name in names]
-    kinds = [_arrow_type(field.dataType) for field in fields]
+    schema = pa.schema([(field.name, _arrow_type(field.dataType)) for field in fields])
+
+    def cast(batch: pa.RecordBatch) -> pa.RecordBatch:
+        return pa.record_batch([_cast(batch[field.name], field.type) for field in schema], schema=schema)
 
     def read(tasks: Batches) -> Iterator[list[pa.Array]]:
         for task in (task for batch in tasks for task in batch.column(0).to_pylist()):
-            for batch in pieces[task](names) if pieces else pa.ipc.open_stream(task):
-                yield [_cast(batch.column(name), kind) for name, kind in zip(names, kinds, strict=True)]
+            batches = map(cast, pieces[task](names)) if pieces else [pa.ipc.read_record_batch(task, schema)]
+            yield from (batch.columns for batch in batches)
 
     if stream.in_memory:  # The batches travel as bytes, so that no type is inferred on the way.
-        tasks = spark.createDataFrame([(_serialized(one),) for one in stream.batches(names)], "data binary")
+        rows = [(cast(batch).serialize().to_pybytes(),) for batch in stream.batches(names)]
+        tasks = current().createDataFrame(rows, "data binary")
     else:
-        count = max(1, min(len(pieces), 4 + stream.size // _TASK_BYTES))
-        tasks = spark.range(0, len(pieces), 1, count)
+        tasks = current().range(0, len(pieces), 1, max(1, min(len(pieces), 4 + stream.size // _TASK_BYTES)))
     whole = replace(selection, partition=None)  # The stream holds only the partition.
     return of_frame(mapped(tasks, read, fields), where, whole, check_unchanged=stream.check_unchanged)
-
-
-def _serialized(batch: pa.RecordBatch) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write(batch)
-    return bytes(sink.getvalue())
 
 
 def _spark_field(schema: pa.Schema, name: str) -> StructField:
@@ -254,18 +373,14 @@ def _spark_field(schema: pa.Schema, name: str) -> StructField:
 
 
 def _held_as(kind: pa.DataType) -> pa.DataType:
-    """The nearest type that every Spark holds. pandas, for one, writes times in nanoseconds."""
+    """The nearest type that every Spark has a counterpart for."""
     kind = stored_type(getattr(kind, "storage_type", kind))
-    if pa.types.is_map(kind):
-        return pa.map_(_held_as(kind.key_type), _held_as(kind.item_type))
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_held_as(field.type)) for field in kind])
-    if hasattr(kind, "value_field"):
+    if hasattr(kind, "value_field") and not pa.types.is_map(kind):
         return pa.list_(_held_as(kind.value_type))
-    if pa.types.is_timestamp(kind):
-        return pa.timestamp("us", kind.tz and "UTC")
-    if pa.types.is_decimal(kind):
-        return pa.decimal128(kind.precision, kind.scale) if kind.precision <= 38 else pa.float64()
+    if pa.types.is_decimal(kind) and kind.precision > 38:
+        return pa.float64()
     if pa.types.is_unsigned_integer(kind):
         return pa.int64() if kind.bit_width < 64 else pa.decimal128(20)
     if pa.types.is_time(kind) or pa.types.is_null(kind):
@@ -284,12 +399,7 @@ def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def with_columns(
-    frame: Frame,
-    reads: Sequence[str],
-    names: Sequence[str],
-    score: Callable[[pa.RecordBatch], np.ndarray],
-    replacing: bool = False,
-    as_vector: int = 0,
+    frame: Frame, reads: Names, names: Names, score: OfBatch, replacing: bool = False, as_vector: int = 0
 ) -> DataFrame:
     """The frame with the columns that `score` gives, or with one column of ML vectors of the length `as_vector`.
 
@@ -314,44 +424,35 @@ def with_columns(
     return mapped(padded, scored, fields)
 
 
-def by_unit(
-    frame: Frame,
-    reads: Sequence[str],
-    unit: str,
-    names: Sequence[str],
-    ids: Callable[[pa.RecordBatch], np.ndarray],
-    score_units: Callable[[Batches], Batches],
-) -> DataFrame:
-    """A row for each unit of a table in long form. `score_units` gets some units, with all their records."""
-    places = frame.places(reads)
-    fields = [frame.fields[place] for place in places]
-    words = [StructField(name, types.LongType()) for name in ("first", "second")]
+def by_unit(frame: Frame, reads: Names, unit: str, names: Names, ids: OfBatch, score: Task) -> DataFrame:
+    """A row for each unit of a table in long form. `score` gets some units, with all their records."""
 
-    def named(batches: Batches) -> Batches:
+    def named(batches: Any) -> Batches:
         return _evened(pa.record_batch(batch.columns[: len(reads)], list(reads)) for batch in batches)
 
     def keyed(batches: Batches) -> Any:
         return ([*batch.columns, *map(pa.array, ids(batch).view(np.int64).T)] for batch in named(batches))
 
-    def whole_units(batches: Batches) -> Batches:
+    def scored(batches: Batches) -> Any:
+        """The last unit of a batch is held back, as the next batch may have more of its records."""
         held: list[pa.RecordBatch] = []
         for batch in _evened(batches):
             first, second = (column.to_numpy() for column in batch.columns[-2:])
             if done := int(((first != first[-1]) | (second != second[-1])).sum()):
-                yield from score_units(named(iter([*held, batch[:done]])))
+                yield from (units.columns for units in score(named([*held, batch[:done]])))
                 held = []
             held.append(batch[done:])
-        yield from score_units(named(iter(held)))
+        yield from (units.columns for units in score(named(held)))
 
-    records = frame.by_place(unit).select(*(f"c{place}" for place in places))
-    aliases = [f"c{place}" for place in range(len(reads) + 2)]
-    records = mapped(records, keyed, [*fields, *words]).toDF(*aliases)
-    records = records.repartition(*aliases[-2:]).sortWithinPartitions(*aliases[-2:])
-    result = [fields[list(reads).index(unit)], *(StructField(name, types.DoubleType()) for name in names)]
-    return mapped(records, lambda batches: (batch.columns for batch in whole_units(batches)), result)
+    records = frame.by_place().select(*(f"c{place}" for place in frame.places(reads)))
+    halves = [StructField(name, types.LongType()) for name in ("first", "second")]  # Of a unit's key.
+    records = mapped(records, keyed, [*records.schema, *halves])
+    records = records.repartition("first", "second").sortWithinPartitions("first", "second")
+    added = [StructField(name, types.DoubleType()) for name in names]
+    return mapped(records, scored, [frame.fields[frame.places([unit])[0]], *added])
 
 
-def mapped(frame: DataFrame, function: Callable[[Batches], Any], fields: Sequence[Any]) -> DataFrame:
+def mapped(frame: DataFrame, function: Task, fields: Sequence[Any]) -> DataFrame:
     """The frame of these `fields` that `function` makes, a list of arrays at a time. Names can break mapInArrow."""
     aliases = [f"c{place}" for place in range(len(fields))]
     schema = [StructField(c, f.dataType, True, f.metadata) for c, f in zip(aliases, fields, strict=True)]
@@ -361,25 +462,17 @@ def mapped(frame: DataFrame, function: Callable[[Batches], Any], fields: Sequenc
 
     for field in fields:
         if _arrow_type(field.dataType) == _NO_ARROW_TYPE:
-            raise InputError(
-                f'Spark cannot pass column "{field.name}", of type {field.dataType.simpleString()}, through Arrow. '
-                "Cast it to a string or drop it first."
-            )
+            raise InputError(f'Spark cannot pass column "{field.name}" to Python. Cast it or drop it.')
     return guarded(lambda: map_arrow(frame, task, types.StructType(schema)).toDF(*(f.name for f in fields)))
 
 
 def _vectors(scores: np.ndarray) -> pa.Array:
     """Dense ML vectors as Spark stores them."""
     count, length = scores.shape
-    parts = [
-        pa.array(np.ones(count, np.int8)),
-        pa.nulls(count, pa.int32()),
-        pa.nulls(count, pa.list_(pa.int32())),
-        pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * length, scores.ravel()),
-    ]
-    fields = [
-        pa.field(name, part.type, name != "type") for name, part in zip(VECTOR_FIELDS, parts, strict=True)
-    ]
+    values = pa.ListArray.from_arrays(np.arange(count + 1, dtype=np.int32) * length, scores.ravel())
+    is_dense, sizes = pa.array(np.ones(count, np.int8)), pa.nulls(count, pa.int32())
+    parts = [is_dense, sizes, pa.nulls(count, pa.list_(pa.int32())), values]
+    fields = [pa.field(name, parts[place].type, name != "type") for place, name in enumerate(VECTOR_FIELDS)]
     return pa.StructArray.from_arrays(parts, fields=fields, mask=pa.array(np.isnan(scores[:, 0])))
 
 

@@ -131,12 +131,15 @@ def test_a_private_fit_by_person_finds_the_rows_directions(on_spark):
     assert release.eigenvalues[0] == pytest.approx(9, rel=0.1)
 
 
-def test_ids_that_a_collation_holds_equal_are_one_person(spark):
+def test_ids_that_a_collation_holds_equal_are_not_taken_for_two_people(spark):
     if spark.version < "4":
         pytest.skip("collations came with Spark 4")
     rows = "('a', 1), ('B', 7), (' A', 2), ('a', 6), ('b', 9), ('c', 1)"
     frame = spark.sql(f"select collate(id, 'UTF8_LCASE') id, x from values {rows} t(id, x)")
-    release = dp.fit(frame, k=1, method="covariance", privacy_unit="id", per_unit="mean")
+    options = {"k": 1, "method": "covariance", "privacy_unit": "id", "per_unit": "mean"}
+    with pytest.raises(dp.InputError, match="collation"):
+        dp.fit(frame, **options)
+    release = dp.fit(frame.selectExpr("collate(lower(id), 'UTF8_BINARY') as id", "x"), **options)
     assert release.n == 3 and np.allclose(release.matrix, np.var([3, 8, 1], ddof=1))
 
 

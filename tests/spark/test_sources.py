@@ -40,18 +40,8 @@ def transform(tmp_path):
     dp.fit(pd.DataFrame({"x": [1.0, 3.0]}), **OF_X).save(tmp_path / "release.json")
 
     def run(source, output, *flags):
-        main(
-            [
-                "transform",
-                str(tmp_path / "release.json"),
-                str(source),
-                "--output",
-                str(output),
-                "--engine",
-                "spark",
-                *flags,
-            ]
-        )
+        release = str(tmp_path / "release.json")
+        main(["transform", release, str(source), "--output", str(output), "--engine", "spark", *flags])
 
     return run
 
@@ -79,17 +69,10 @@ def test_a_refusal_on_an_executor_reaches_the_driver_without_the_row(spark, tmp_
             {"sep": "|", "inferSchema": "true"},
         ),
         ("json", '{"x": 1.5}\n{"x": 2.5}\n' * 10 + f'{{"x": "word", "{MARKER}": "yes"}}\n', {}),
-        (
-            "xml",
-            "<t>" + '<r><x>1.5</x></r><r><x unit="kg">2.5</x></r>' * 10 + "<r><x>a</x></r></t>",
-            {"rowTag": "r"},
-        ),
     ],
-    ids=["csv", "json", "xml"],
+    ids=["csv", "json"],
 )
 def test_no_record_decides_a_type_or_a_name_under_sparks_text_readers(spark, tmp_path, kind, text, options):
-    if kind == "xml" and spark.version < "4":
-        pytest.skip("XML is built in from Spark 4")
     path = save(tmp_path / f"t.{kind}", text)
     release = dp.fit(path, **OF_X, format=kind, reader_options=options, on_invalid="skip")
     assert (release.columns, release.n, release.center[0]) == (["x"], 21, 2.0)
@@ -131,6 +114,15 @@ def test_sparks_reader_is_refused_dead_files(spark, tmp_path, marker, route, cau
     assert cause in refusal(tmp_path / route, **BY_SPARK)
 
 
+def test_xml_is_read_only_with_a_schema(spark, tmp_path):
+    if spark.version < "4":
+        pytest.skip("XML is built in from Spark 4")
+    path = save(tmp_path / "t.xml", "<t><r><x>1.5</x></r><r><x>2.5</x></r></t>")
+    reading = {"format": "xml", "reader_options": {"rowTag": "r"}}
+    assert "`schema`" in refusal(path, **reading)
+    assert dp.fit(path, **OF_X, **reading, schema="x DOUBLE").center[0] == 2
+
+
 @pytest.mark.parametrize("link", ["symlink_to", "hardlink_to"])
 def test_a_link_doubles_no_rows(spark, tmp_path, link):
     getattr(tmp_path / "latest.parquet", link)(save(tmp_path / "a.parquet", {"x": [1.0, 2.0]}))
@@ -145,6 +137,12 @@ def test_a_link_doubles_no_rows(spark, tmp_path, link):
         ("table:people", {"where": "age >"}, "Syntax error"),
         ("table:nobody", {}, "table:nobody"),
         ("table:a b", {}, "backticks"),
+        ("{a/b,a/*}", {"format": "orc"}, "twice"),
+        ("a", {"format": "orc", "reader_options": {"paths": '["a"]'}}, "twice"),
+        ("a", {"format": "libsvm"}, "numFeatures"),
+        pytest.param(
+            __file__, {"format": "csv", "reader_options": {"header": "false"}}, "`schema`", id="head"
+        ),
         ("absent", {"format": "nonesuch"}, "connector"),
         ("absent", {"format": "orc"}, "does not exist"),
         pytest.param(__file__, {"format": "csv", "schema": "a NUMBR"}, "schema", id="schema"),
@@ -168,6 +166,8 @@ def test_a_mistake_in_naming_an_input_is_refused_with_its_cause(spark, source, o
         "_metadata.file_size > 9",
         "p < current_date",
         "p < `now` ()",
+        "p < now\n(\t)",
+        "p = '${spark.master}'",
         r"p = 'it\'s' or x in (select 1) or p = '\''",
         "x > 0 -- it's\n and exists(/**/values (1)) --'",
         "x > ${spark.sql.shuffle.partitions}",
@@ -190,11 +190,9 @@ def test_a_condition_cannot_hide_a_subquery_in_a_function(spark):
 
 
 def test_text_in_a_condition_stays_text(spark):
-    texts = ["${x}", "it's select", "${env:HOME}\\", "now()", "", "other"]
+    texts = ["/* x", "it's select", "(from\\", "now()", "", "other"]
     frame = spark.createDataFrame(list(enumerate(texts)), "x long, `select` string").alias("t")
-    release = dp.fit(
-        frame, **OF_X, where=r"""t.`select` in ("${x}", 'it\'s select', r'${env:HOME}\', 'now()')"""
-    )
+    release = dp.fit(frame, **OF_X, where=r"""t.`select` in ("/* x", 'it\'s select', r'(from\', 'now()')""")
     assert (release.n, release.center[0]) == (4, 1.5)
 
 
@@ -236,8 +234,9 @@ def test_a_partition_holds_its_rows_however_they_are_spelled_in_any_time_zone(
     assert release.n == pytest.approx(1000 * selected, abs=200)
 
 
-def test_times_that_spark_would_read_in_its_own_zone_name_no_partition(spark, tmp_path):
-    path = save(tmp_path / "t.csv", "x,day\n1,2026-02-01 00:00:00\n")
+@pytest.mark.parametrize("name", ["t.csv", "export"])
+def test_times_that_spark_would_read_in_its_own_zone_name_no_partition(spark, tmp_path, name):
+    path = save(tmp_path / name, "x,day\n1,2026-02-01 00:00:00\n")
     ledger = dp.Ledger.init(tmp_path / "ledger.json", 1, 1e-6, partition_by="day")
     night = {"epsilon": 1, "columns": ["x"], "ledger": ledger.path, "partition": "2026-02-01"}
     spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
