@@ -68,9 +68,19 @@ def test_the_scree_and_histogram_are_those_of_the_scores(method):
     assert release.histogram["counts"] == np.histogram2d(*scores.T, edges)[0].tolist()
 
 
-def test_more_directions_than_columns_are_refused():
-    with pytest.raises(dp.OptionError, match="k"):
-        dp.fit(spiked(50, 3), k=4, method="covariance")
+@pytest.mark.parametrize("method", ["covariance", "kendall"])
+@pytest.mark.parametrize(("width", "k"), [(3, 4), (1, 2)])
+def test_more_directions_than_columns_are_refused(method, width, k):
+    with pytest.raises(dp.OptionError, match="`k`"):
+        dp.fit(spiked(50, 3)[:, :width], k=k, method=method)
+
+
+@pytest.mark.parametrize("method", ["covariance", "kendall"])
+@pytest.mark.parametrize(("rows", "unit"), [(0, None), (1, None), (5, "id")])
+def test_fewer_than_two_rows_or_people_are_refused(method, rows, unit):
+    table = pd.DataFrame(spiked(5, 3)[:rows], columns=["a", "b", "c"]).assign(id=1)
+    with pytest.raises(dp.InputError):
+        dp.fit(table, method=method, privacy_unit=unit)
 
 
 def test_a_column_without_two_cells_is_named():

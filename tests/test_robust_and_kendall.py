@@ -88,6 +88,17 @@ def test_the_angle_errors_hold_nine_times_in_ten(estimator):
 
 
 @both
+def test_the_angle_errors_allow_for_the_scales_of_skewed_columns(estimator, shared):
+    table = pd.read_csv(shared / "data" / "nmes.csv").select_dtypes("number")
+    options = {"estimator": estimator, "standardize": True}
+    options |= {"pairs": "groups"} if estimator == "kendall" else {}  # They are quicker.
+    truth = dp.fit(table, epsilon=1000, **options).directions
+    fits = [dp.fit(table, **options, **BUDGET) for _ in range(10)]
+    errors = np.degrees([np.arccos(np.abs((one.directions * truth).sum(axis=0))) for one in fits])
+    assert (errors <= [one.angle_errors for one in fits]).mean() >= 0.8
+
+
+@both
 def test_standardizing_gives_scales_a_center_and_the_scores_variances(estimator):
     random = np.random.default_rng(0)
     standard = (random.normal(size=(40_000, 1)) + random.normal(size=(40_000, 4))) / 2**0.5

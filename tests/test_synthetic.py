@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import ks_2samp
 
 import dppca_spark as dp
+from dppca_spark.backends.local import LocalBackend
 
 BUDGET = {"epsilon": 1.0, "delta": 1e-6}
 SAMPLES = Path(__file__).parent / "samples"
@@ -162,3 +163,16 @@ def test_a_damaged_margin_is_refused_on_loading(release, damage):
     content["margins"]["wage"] |= damage
     with pytest.raises(dp.InputError):
         dp.Release.from_dict(content)
+
+
+def test_the_margins_of_people_with_many_rows_cost_no_reading(monkeypatch):
+    random = np.random.default_rng(0)
+    owners = np.repeat(np.arange(90_000), 2)
+    table = pd.DataFrame(random.normal(size=(len(owners), 12))).add_prefix("x").assign(id=owners)
+    first = dp.fit(table, privacy_unit="id", epsilon=1)
+    readings, fold = [], LocalBackend.fold
+    monkeypatch.setattr(
+        LocalBackend, "fold", lambda *given, **more: readings.append(1) or fold(*given, **more)
+    )
+    assert dp.fit(table, privacy_unit="id", start_from=first, epsilon=1).margins
+    assert len(readings) <= 2  # One counts the IDs, and one sums the rows.

@@ -134,3 +134,11 @@ def test_a_table_in_which_nothing_is_found_is_not_released():
     with pytest.raises(dp.NotReady) as caught:
         dp.fit(table, **LONG_FORM, **BUDGET)
     assert "secret" not in str(caught.value)
+
+
+def test_a_share_of_found_items_is_of_those_items_alone_and_is_not_called_the_whole_tables(bought):
+    release = dp.fit(wide_tables.long_form(bought), k=3, max_columns=50, **LONG_FORM, **BUDGET)
+    found = [int(name.rpartition("=")[2]) for name in release.columns]
+    share = kept(bought, release) / wide_tables.column_variances(bought)[found].sum()
+    assert release.variance_shares[:3].sum() == pytest.approx(share, rel=0.15)
+    assert "whole table" not in release.summary()

@@ -26,8 +26,10 @@ _LARGEST_SPREAD = 1e150  # The square of a larger deviation nears the end of the
 def exact(passes: Passes, options: Options) -> Estimate:
     """The exact PCA that `options.method` names."""
     columns = passes.cells.columns
-    if (k := max(options.k, 2) if options.histogram else options.k) > len(columns):
-        raise OptionError(f"`k` is {k} (at least 2 for a `histogram`), but there are {len(columns)} columns.")
+    if options.k > len(columns):
+        raise OptionError(f"`k` is {options.k}, but the number of columns is {len(columns)}. Lower `k`.")
+    if options.histogram and len(columns) < 2:
+        raise OptionError("The `histogram` is of two scores, so it needs two columns.")
     kendall.check_pairs(options, passes.people if options.method == "kendall" else 0)
     origin, unit = _means(passes)
     scale = frame.public_scale(options, columns)

@@ -113,18 +113,15 @@ def measure(
 ) -> Margins:
     """Spend `share` on the margins, given each column's rough mean and deviation. It uses the fit's own sample.
 
-    A sample of another size could keep more rows of each person, and so cost another reading of the table.
-
-    No person counts for more than `bound` rows. A table so small that they would be mostly noise gets none, and
-    nothing is spent.
+    A smaller sample would keep more rows of each person, and so cost another reading of the table. No person counts
+    for more than `bound` rows. A table so small that the margins would be mostly noise gets none, and spends nothing.
     """
     labels = tuple(f"{source}=" for source in categories)
     places = np.flatnonzero([not name.startswith(labels) for name in table.columns])
     names = [table.columns[at] for at in places]
     edges = [earlier[name].edges for name in names] if earlier and earlier.keys() >= set(names) else []
-    noise = table.sigma(Histogram, share) * math.sqrt(
-        len(table.columns)
-    )  # A person is spread over all columns.
+    # A person is spread over all columns.
+    noise = table.sigma(Histogram, share) * math.sqrt(len(table.columns))
     if not names or (not edges and table.n < _FEWEST_PEOPLE * noise):
         return {}
     rate = Sampled(table, counted=True).rate

@@ -117,9 +117,8 @@ def _matrix(placed: Placed, clipping: Clipping) -> OuterSum:
 
 def _share(name: str, signal: float, width: int) -> float:
     """`signal` is the sample's people over the noise that the whole budget would leave."""
-    if (
-        name == "pull"
-    ):  # A center's error adds its square to the matrix. This balances it with the matrix's noise.
+    if name == "pull":
+        # A center's error adds its square to the matrix. This balances it with the matrix's noise.
         wanted = (width / signal**2) ** (1 / 3) / 2
     else:
         wanted = (_SIGNALS[name] / signal) ** 2 * (width if name in ("halving", "drift") else 1)

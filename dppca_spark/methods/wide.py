@@ -83,12 +83,11 @@ def find_labels(table: PrivateTable, options: Options) -> tuple[dict[str, Any], 
         used[source] = sorted(sorted(weights, key=weights.__getitem__, reverse=True)[:most])
         others[source] = max(1 - sum(weights[label] for label in used[source]) * spread / table.n, 0.0)
         totals = np.array(list(weights.values()))
+        # A few items that reach down to the threshold are likely to have many below it.
+        faint = 0 < len(totals) < _FEWEST_CLEAR and totals.min() < 2 * fewest
         if not weights:
             findings.append(_none_found(source, fewest, items))
-        # A few items that reach down to the threshold are likely to have many below it.
-        elif items and (
-            _crowded(totals, most) or (len(totals) < _FEWEST_CLEAR and totals.min() < 2 * fewest)
-        ):
+        elif items and (_crowded(totals, most) or faint):
             text = "Many items that were left out may matter as much. Group the items by a public rule."
             findings.append(Finding("weak_columns", text))
     table.use_labels(used)
