@@ -55,6 +55,8 @@ class LocalBackend:
     `check` raises if the table's files have changed. It follows each pass, even one that failed.
     """
 
+    samples_by: str | None = None
+
     def __init__(self, pieces: Sequence[Piece], count: int | None = None, check: Any = None) -> None:
         self.cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._pieces, self._count, self._check = list(pieces), count, check

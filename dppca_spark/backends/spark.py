@@ -37,7 +37,7 @@ _SLICES = 16
 """A list travels in so many slices, and at most so many tasks add slices up."""
 _MOST_TO_DRIVER = 6
 """With more tasks, executors add up the slices first. Six of the largest matrix fit Spark's 1 GB for results."""
-_BUCKETS_A_TASK = 8
+_BUCKETS_A_TASK = 24
 """A task costs as much to start as a small bucket to sum, so it takes several, one after another."""
 _TASK_BYTES = 512 << 20
 """The most of a table's files that one task reads, so that little is lost with it."""
@@ -45,6 +45,8 @@ _TASK_BYTES = 512 << 20
 
 class SparkBackend:
     """What the two ways of reading share. `check` raises if the table's files have changed."""
+
+    samples_by: str | None = None
 
     def __init__(self, session: Any, count: int | None = None, check: Any = None) -> None:
         self._session, self._count, self._check_unchanged = session, count, check

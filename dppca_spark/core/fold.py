@@ -41,6 +41,9 @@ class Shuffle(NamedTuple):
 class Backend(Protocol):
     """Runs folds over one table. All that it returns is exact, and stays inside the core."""
 
+    samples_by: str | None
+    """An ID column whose equal cells share their draw under a fold's `rate`. Without one, each record has its own."""
+
     @property
     def cores(self) -> int:
         """How many tasks run at once."""

@@ -16,7 +16,7 @@ from dppca_spark.core.kernel import Coordinates, aligned, direct_sum, robust_cen
 from dppca_spark.core.passes import Passes
 from dppca_spark.core.people import People, complete
 from dppca_spark.core.queries import PairSum
-from dppca_spark.core.shuffle import BUCKET_BYTES, Exchange, Records, bucket_count, joined, mixed
+from dppca_spark.core.shuffle import HELD_BYTES, Exchange, Records, bucket_count, joined, mixed
 from dppca_spark.core.signs import AnySign, Sign
 
 _CACHED_FLOATS = 2**18
@@ -78,7 +78,7 @@ def _block_count(n: float, width: int, cores: int) -> int:
     """Blocks that fit in memory, and whose pairs make tasks of 1 to 60 seconds."""
     seconds = n**2 / 2 * pair_seconds(width)
     tasks = max(min(4 * cores, seconds), seconds / 60)
-    return math.ceil(max(math.sqrt(2 * tasks), 8 * n * width / BUCKET_BYTES))
+    return math.ceil(max(math.sqrt(2 * tasks), 8 * n * width / HELD_BYTES))
 
 
 def _prepared(rows: np.ndarray, query: PairSum) -> np.ndarray:

@@ -119,13 +119,19 @@ class Passes:
 
         If it `counts`, `read` leaves out no record, so that a pass over everyone also gives their number.
         """
-        ids, secret, seed = self.cells.ids, self._secret, noise.seed()
+        ids, secret, seed, strict = self.cells.ids, self._secret, noise.seed(), self.cells.strict
+        # A backend that can sample people saves reading the others. Their draws then lie below its rate.
+        drawn = rate if self.backend.samples_by == self.cells.unit and not strict else 1.0
 
         def records(batch: pa.RecordBatch) -> Records:
-            places, rows = read(batch)
             keys = keys_of(ids(batch), secret)
-            found = Records(keys if places is None else keys[places], rows)
-            return found if rate == 1 else found.take(np.flatnonzero(draws_of(found.keys) < rate))
+            if rate < drawn:
+                if strict:
+                    read(batch)  # Only to refuse a cell, sampled or not.
+                kept = np.flatnonzero(draws_of(keys) < rate)
+                batch, keys = batch.take(kept), keys[kept]
+            places, rows = read(batch)
+            return Records(keys if places is None else keys[places], rows)
 
         def gather(parts: Iterator[Records], bucket: int) -> Output:
             random, numbers = np.random.default_rng([bucket, seed]), []
@@ -133,16 +139,18 @@ class Passes:
             def people() -> Iterator[People]:
                 for some in grouped(parts, most, random):
                     numbers.append(some.number)
-                    yield some
+                    yield some._replace(draws=drawn * np.asarray(some.draws))
 
             yield from _quietly(use(people(), random) if use else ({} for _ in people()))
             yield {"people": sum(numbers)}
 
         buckets = bucket_count(self.records * rate * (8 * size + 48), self.backend.cores)
         exchange = Exchange("people", buckets, gather)
-        totals = self.scan(
-            lambda batches, _: exchange.send(map(records, batches)), columns, [exchange, *then]
-        )
+
+        def send(batches: Batches, _: np.random.Generator) -> Output:
+            return exchange.send(map(records, batches))
+
+        totals = self.scan(send, columns, [exchange, *then], drawn)
         if counts and rate == 1:
             self._confirm("people", totals)
         return totals

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from dppca_spark.core.batch import Rows, is_dense, owners, with_cells
-from dppca_spark.core.shuffle import BUCKET_BYTES, Records, joined, mixed, taken
+from dppca_spark.core.shuffle import HELD_BYTES, Records, joined, mixed, taken
 
 _SLICE_BYTES = 2**23
 """People are handed on in slices of about this size, so that a bucket is not held twice."""
@@ -127,7 +127,7 @@ def grouped(parts: Iterable[Records], most: int, random: np.random.Generator) ->
     dropped, so that can be done as memory fills up, and one person of any size is streamed.
     """
     held: list[Records] = []
-    size, limit = 0, 2 * BUCKET_BYTES
+    size, limit = 0, 2 * HELD_BYTES
     for keys, rows in parts:
         # Two more words ride with the keys: the row's draw, and the number of rows that it stands for.
         draws = random.integers(2**_DRAW_BITS, size=len(keys), dtype=np.uint64)
@@ -140,7 +140,7 @@ def grouped(parts: Iterable[Records], most: int, random: np.random.Generator) ->
             held[0].keys[:, 3] = 0
             held[0].keys[np.cumsum(sizes) - sizes, 3] = counts
             size = held[0].nbytes
-            limit = max(limit, size + BUCKET_BYTES)
+            limit = max(limit, size + HELD_BYTES)
     if held:
         held = [joined(held)]
         order, sizes, counts = _by_person(held[0].keys, most)
@@ -177,16 +177,20 @@ def complete(rows: Rows) -> np.ndarray:
 
 def _by_person(keys: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The places of the rows that stay, by person and then by draw; and each person's size and count."""
-    order = np.argsort(keys[:, 0])
-    changes = np.diff(keys.take(order, axis=0)[:, :2], axis=0) != 0
-    if (changes[:, 1] & ~changes[:, 0]).any():  # Two people share their first word.
-        order = np.lexsort((keys[:, 1], keys[:, 0]))
-        changes = np.diff(keys.take(order, axis=0)[:, :2], axis=0) != 0
-    first = np.append(True, changes[:, 0] | changes[:, 1])
-    order = order[np.argsort(np.cumsum(first, dtype=np.uint64) << np.uint64(_DRAW_BITS) | keys[order, 2])]
-    starts = np.flatnonzero(first)
-    sizes, counts = np.diff(starts, append=len(order)), np.add.reduceat(keys[order, 3], starts)
+    first_words, second_words, draws, weights = keys.T.copy()
+    order = np.argsort(first_words)
+    begins = _changes(first_words[order])
+    if (_changes(second_words[order]) & ~begins).any():  # Two people share their first word.
+        order = np.lexsort((second_words, first_words))
+        begins = _changes(first_words[order]) | _changes(second_words[order])
+    order = order[np.argsort(np.cumsum(begins, dtype=np.uint64) << np.uint64(_DRAW_BITS) | draws[order])]
+    starts = np.flatnonzero(begins)
+    sizes, counts = np.diff(starts, append=len(order)), np.add.reduceat(weights[order], starts)
     return order[ranks(sizes) < most], np.minimum(sizes, most), counts.astype(np.int64)
+
+
+def _changes(words: np.ndarray) -> np.ndarray:
+    return np.append(True, words[1:] != words[:-1])
 
 
 def _runs(sizes: np.ndarray, rows: int) -> Iterator[tuple[slice, slice]]:

@@ -8,8 +8,7 @@ up over steps and releases (Dong, Roth and Su 2022).
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
@@ -27,9 +26,6 @@ _RATIO_ERROR = 2e-15
 """Added to 1 - ratio, so that rounding can only overstate delta."""
 MOST_THRESHOLD_DELTA = 1e-10
 """A label of one person reveals that person outright, so its chance stays this small whatever delta is."""
-
-Cost = tuple[str | None, float]
-"""One release: the key of its partition, or None for the whole table, and its mu^2."""
 
 
 @dataclass(frozen=True)
@@ -136,28 +132,3 @@ def _crossing(above: Callable[[float], bool]) -> tuple[float, float]:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def composed(costs: Iterable[Cost]) -> float:
-    """The mu^2 for adding or removing a row, or a unit whose rows lie in one partition.
-
-    It meets the releases on the whole table and those on its own partition, at worst the most expensive.
-    """
-    spent: dict[str | None, list[float]] = defaultdict(list)
-    for partition, mu_squared in costs:
-        spent[partition].append(mu_squared)
-    return math.fsum(spent.pop(None, [])) + max(map(math.fsum, spent.values()), default=0.0)
-
-
-def in_every_partition(costs: Iterable[Cost]) -> float:
-    """The mu^2 for adding or removing a unit that has rows in every partition. It meets every release."""
-    return math.fsum(mu_squared for _, mu_squared in costs)
-
-
-def part_of_a_unit(costs: Iterable[Cost]) -> float:
-    """The mu^2 for adding or removing one partition's rows of a unit that also has rows in others.
-
-    A release on the whole table sees one unit removed and another added. That doubles its mu, so its mu^2
-    counts four times.
-    """
-    return composed((partition, 4 * cost if partition is None else cost) for partition, cost in costs)

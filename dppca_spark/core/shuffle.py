@@ -19,9 +19,11 @@ from dppca_spark.core.batch import is_dense
 from dppca_spark.core.fold import Output, Packet, Shuffle
 from dppca_spark.errors import RunError
 
-BUCKET_BYTES = 2**26
-"""What a bucket should hold, and the most that a task packs at a time. A task needs some four times as much."""
-_PACKET_BYTES = 2**18
+HELD_BYTES = 2**26
+"""The most records that a task holds before it passes them on. It needs some four times as much memory."""
+_BUCKET_BYTES = 2**24
+"""What a bucket should hold. A larger one is slower to sort, as it leaves the processor's cache."""
+_PACKET_BYTES = 2**17
 """Packets of about this size make the cost of each negligible."""
 _MOST_BUCKETS = 2**16
 
@@ -53,6 +55,8 @@ def taken(rows: Any, places: np.ndarray) -> Any:
 
 def joined(parts: Sequence[Records]) -> Records:
     """The records of all parts, of which there is at least one."""
+    if len(parts) == 1:
+        return parts[0]
     keys, rows = zip(*parts, strict=True)
     if is_dense(rows[0]) or _arrow(rows[0]):
         return Records(np.concatenate(keys), (pa.concat_tables if _arrow(rows[0]) else np.concatenate)(rows))
@@ -70,9 +74,9 @@ def mixed(words: np.ndarray) -> np.ndarray:
 
 def bucket_count(size: float, cores: int) -> int:
     """Buckets for so many bytes, in whole waves of the cores. No sum depends on their number."""
-    if size < BUCKET_BYTES / 16:
+    if size < _BUCKET_BYTES / 4:
         return 1
-    return min(cores * int(-(-size // (BUCKET_BYTES * cores))), _MOST_BUCKETS)
+    return min(cores * int(-(-size // (_BUCKET_BYTES * cores))), _MOST_BUCKETS)
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,7 @@ class Exchange:
         for records in parts:
             held.append(records)
             size, checksum = size + records.nbytes, checksum + int(records.keys[:, 0].sum())
-            if size >= min(self.buckets * _PACKET_BYTES, BUCKET_BYTES):
+            if size >= min(self.buckets * _PACKET_BYTES, HELD_BYTES):
                 yield from self._packed(joined(held))
                 held, size = [], 0
         if held:

@@ -243,7 +243,9 @@ class _FrameBackend(SparkBackend):
         super().__init__(table.frame.sparkSession, None, table.check_unchanged or watch(table.frame))
         self._table, column = table, table.selection.partition_by
         in_text = table.selection.partition is not None and table.schema.field(column).type == pa.string()
-        self._partition_by = column if in_text else None
+        self._partition_by, unit = column if in_text else None, table.selection.unit
+        # A whole number has one spelling, so the JVM can tell its person.
+        self.samples_by = unit if unit and pa.types.is_integer(table.schema.field(unit).type) else None
 
     @cached_property
     def _rows(self) -> int:
@@ -255,7 +257,11 @@ class _FrameBackend(SparkBackend):
     def _input(self, columns: Names, rate: float, seed: int) -> Input:
         table, column, key = self._table, self._partition_by, self._table.selection.partition or ""
         names, frame = list(dict.fromkeys([*columns, *filter(None, [column])])), table.by_place()
-        frame = frame if rate >= 1 else frame.sample(float(rate), seed % 2**63)
+        if rate < 1 and self.samples_by:
+            draw = f"pmod(xxhash64(c{table.places([self.samples_by])[0]}, {seed % 2**63}), {2**62})"
+            frame = frame.where(f"{draw} < {int(rate * 2**62)}")
+        elif rate < 1:
+            frame = frame.sample(float(rate), seed % 2**63)
         frame, unpack = _packed(frame, table.places(names), names)
         width = sum(len(table.vector_names.get(name, "1")) for name in names)
         tasks = self.cores * max(2, math.ceil(self._rows * width / (_TASK_CELLS * self.cores)))

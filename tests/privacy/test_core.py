@@ -114,7 +114,7 @@ def test_a_table_that_is_not_read_by_person_cannot_promise_to_protect_people():
 
 
 def test_one_person_of_any_size_is_streamed_and_stands_for_all_their_rows(monkeypatch):
-    monkeypatch.setattr(people, "BUCKET_BYTES", 2**16)
+    monkeypatch.setattr(people, "HELD_BYTES", 2**16)
     monkeypatch.setattr(shuffle, "_PACKET_BYTES", 1)
     table = pd.DataFrame({"a": np.arange(200_000.0), "id": np.minimum(np.arange(200_000), 5)})
     parts = Passes(*opened(table, privacy_unit="id")).fold(
