@@ -84,14 +84,10 @@ def _means(passes: Passes) -> tuple[np.ndarray, np.ndarray]:
 
     totals = passes.fold(add_up)
     if passes.people < 2 or "sums" not in totals:
-        raise InputError(
-            "The table has fewer than two usable rows or people. Check the input and any filter."
-        )
+        raise InputError("The table has under two usable rows or people. Check the input and any filter.")
     sums, sizes, counts = totals["sums"]
     if hollow := [name for name, count in zip(passes.cells.columns, counts, strict=True) if count < 2]:
-        raise InputError(
-            f"Fewer than two cells are valid in {quoted(hollow)}. Leave them out with `exclude`."
-        )
+        raise InputError(f"Under two cells are valid in {quoted(hollow)}. Leave them out with `exclude`.")
     return sums * (n / counts), np.ldexp(0.5, np.frexp(sizes * (n / counts))[1])
 
 

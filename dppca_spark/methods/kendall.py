@@ -259,9 +259,8 @@ def with_errors(found: Estimate, vectors: Any, noise: Any, drawn: Iterator[Any],
     angles = directions.angle_errors(found.eigenvalues / size, vectors, k, (one / size for one in drawn))
     errors, spans = np.degrees(np.arcsin(np.sqrt(np.minimum(np.sin(np.radians(angles)) ** 2 + missed, 1))))
     findings = directions.about_gap(found.eigenvalues / size, noise / size, k)
-    return noted(
-        replace(found, angle_errors=errors), findings, noise=noise.tolist(), span_errors=spans.tolist()
-    )
+    found = noted(found, findings, noise=noise.tolist(), span_errors=spans.tolist())
+    return replace(found, angle_errors=errors)
 
 
 def draws(matrix: np.ndarray, noise: np.ndarray, scale_errors: Any = 0.0) -> Iterator[np.ndarray]:

@@ -194,10 +194,8 @@ def _finer_edges(rough: Margin, heaped: bool) -> np.ndarray:
 
     If some cells are round numbers, and the counts allow the most bins, each edge also gets a bin for its own value.
     """
-    cells, bins = (
-        rough.quantiles(),
-        int(np.clip(rough.counts.sum() / rough.sigma / _PER_BIN, _FEWEST_BINS, _MOST_BINS)),
-    )
+    cells = rough.quantiles()
+    bins = int(np.clip(rough.counts.sum() / rough.sigma / _PER_BIN, _FEWEST_BINS, _MOST_BINS))
     inner = cells[np.arange(1, bins) * len(cells) // bins]
     first, last = np.searchsorted(rough.edges, cells[[0, -1]], side="right")
     outer = rough.edges[max(first - 2, 0) : last + 2]
