@@ -98,7 +98,7 @@ def _hashes(rows: np.ndarray) -> np.ndarray:
 
 
 def _whole(parts: Iterator[Records]) -> list[Records]:
-    held = list(parts)
+    held = [Records(keys, rows.astype(float, copy=False)) for keys, rows in parts]
     return [joined(held)] if held else []
 
 

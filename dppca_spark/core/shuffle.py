@@ -26,6 +26,7 @@ _BUCKET_BYTES = 2**24
 _PACKET_BYTES = 2**17
 """Packets of about this size make the cost of each negligible."""
 _MOST_BUCKETS = 2**16
+_TRIAL_ROWS = 16
 
 
 class Records(NamedTuple):
@@ -96,8 +97,8 @@ class Exchange:
         """Packets for the shuffle: a few large ones in place of many rows."""
         held: list[Records] = []
         size, checksum = 0, 0
-        for records in parts:
-            held.append(records)
+        for keys, rows in parts:
+            held.append(records := Records(keys, _narrowed(rows)))
             size, checksum = size + records.nbytes, checksum + int(records.keys[:, 0].sum())
             if size >= min(self.buckets * _PACKET_BYTES, HELD_BYTES):
                 yield from self._packed(joined(held))
@@ -146,6 +147,15 @@ class Exchange:
 
         yield from self.use(arrivals(), task)
         yield {f"{self.name} received": [(task, found)]}
+
+
+def _narrowed(rows: Any) -> Any:
+    """Dense rows as float32 if that loses nothing, as with counts and flags. It halves the shuffle."""
+
+    def fits(some: np.ndarray) -> bool:
+        return not (np.abs(some.astype(np.float32) - some) > 0).any()
+
+    return rows.astype(np.float32) if is_dense(rows) and fits(rows[:_TRIAL_ROWS]) and fits(rows) else rows
 
 
 def _arrow(rows: Any) -> bool:

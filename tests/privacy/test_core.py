@@ -125,6 +125,15 @@ def test_one_person_of_any_size_is_streamed_and_stands_for_all_their_rows(monkey
     assert len(set(rows[:, 0])) == len(rows) and rows.mean() == pytest.approx(100_000, rel=0.04)
 
 
+@pytest.mark.parametrize("odd", [1e-50, 1e50, 0.1, 2.0**24 + 1])
+def test_a_shuffle_changes_no_cell_by_a_bit(odd):
+    table = pd.DataFrame({"a": [*range(99), odd], "id": range(100)})
+    parts = Passes(*opened(table, privacy_unit="id")).fold(
+        lambda found, _: ({"all": [some.rows]} for some in found)
+    )
+    assert sorted(np.concatenate(parts["all"])[:, 0]) == sorted(table["a"])
+
+
 def test_people_whose_keys_share_a_word_stay_apart():
     keys = np.array([[7, 1], [7, 2], [7, 1], [7, 2], [7, 2]], np.uint64)
     (found,) = people.grouped([shuffle.Records(keys, keys[:, 1:])], 9, np.random.default_rng(0))
