@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import dppca_spark as dp
+from dppca_spark.methods.moments import Moments
 
 pytestmark = pytest.mark.filterwarnings("ignore::dppca_spark.errors.DPPCAWarning", "error::RuntimeWarning")
 
@@ -158,9 +159,13 @@ def test_public_scales_and_a_share_for_k():
 
 
 @pytest.mark.parametrize("scale", [[1, 2, 3], {"y": 2}])
-def test_a_scale_that_does_not_fit_the_columns_is_refused(scale):
-    with pytest.raises(dp.OptionError):
-        fit(made_up(), scale=scale)
+def test_a_scale_that_does_not_fit_the_columns_is_refused_before_the_charge(scale, tmp_path):
+    ledger = tmp_path / "ledger.json"
+    dp.Ledger.init(str(ledger), 1.2, 1e-6)
+    before = ledger.read_bytes()
+    with pytest.raises(dp.OptionError, match="scale"):
+        fit(made_up(), scale=scale, ledger=str(ledger))
+    assert ledger.read_bytes() == before
 
 
 def test_a_column_of_rare_amounts_keeps_its_order_of_size():
@@ -177,7 +182,7 @@ def test_shares_move_the_budget():
 
 
 @pytest.mark.parametrize("name", ["made up", "adult", "nmes"])
-def test_stated_errors_hold_about_nine_times_in_ten_and_are_not_vast(name, shared):
+def test_stated_errors_mostly_hold_and_are_not_vast(name, shared):
     real = name != "made up"
     table = pd.read_csv(shared / "data" / f"{name}.csv").select_dtypes("number") if real else made_up(4000)
     releases = [fit(table, standardize=True) for _ in range(12)]
@@ -241,7 +246,7 @@ def test_a_start_lends_its_center_and_scale_and_the_table_is_read_once(start, ca
     table = made_up(300_000, seed=1).assign(flag=0.0)
     with caplog.at_level(logging.INFO, "dppca_spark"):
         release = fit(table, start_from=start)
-    assert sum(record.message.startswith("Reading") for record in caplog.records) == 1
+    assert sum(record.message.startswith(("Reading", "Summing")) for record in caplog.records) == 1
     assert release.codes == []
     assert release.center[:6] == pytest.approx(start.center[:6], rel=1e-12)
     assert release.scale == pytest.approx(start.scale, rel=1e-12)
@@ -298,3 +303,10 @@ def test_an_old_release_serves_as_a_start():
     release = fit(table.assign(id=table.index // 6), start_from=path, privacy_unit="id")
     assert worst_correlation(release, table) < 0.06
     assert release.center == pytest.approx(old["center"])
+
+
+@pytest.mark.parametrize(("noise", "varies"), [(0.07, True), (0.01, False)])
+def test_a_variance_that_the_noise_may_have_hidden_is_not_taken_for_none(noise, varies):
+    errors = {"noise": np.sqrt([noise, noise]), "rough": np.ones(2)}
+    moments = Moments.of(["a", "b"], 2000, np.zeros(2), np.diag([1.5 * noise, 1.0]), **errors)
+    assert (moments.deviations[0] > 0) == varies

@@ -98,7 +98,7 @@ class Strays:
     """Bins the few rows that do not fit the ellipsoid, by the column that is most at fault.
 
     A column's first bin is for a missing cell, if it is `watched`. Its second is for a cell that is more than its
-    `floor` off the center. Then come the cells beyond each of the `edges`, in semi-axes: below the center, and above.
+    `floor` off the center. Then come the cells beyond each of the `edges`, in semi-axes.
     """
 
     around: Ellipsoid
@@ -108,21 +108,22 @@ class Strays:
 
     @property
     def bins(self) -> int:
-        return len(self.watched) * 2 * (1 + len(self.edges))
+        return len(self.watched) * (2 + len(self.edges))
 
     def __call__(self, batch: Batch) -> np.ndarray:
-        (offsets, distances), cells, size = batch.offsets(self.around), batch.cells, len(self.edges)
-        bins, step, still = np.full(len(cells), -1), 2 * (1 + size), np.flatnonzero(self.floors < np.inf)
+        cells, step = batch.cells, 2 + len(self.edges)
+        bins = np.full(len(cells), -1)
         rows, columns = np.divmod(np.flatnonzero(np.isnan(cells) & self.watched), cells.shape[1])
         np.maximum.at(bins, rows, columns * step)
+        still = np.flatnonzero(self.floors < np.inf)
         rows, places = np.nonzero(np.abs(cells[:, still] - self.around.center[still]) > self.floors[still])
         np.maximum.at(bins, rows, still[places] * step + 1)
 
+        offsets, distances = batch.offsets(self.around)
         rows = np.flatnonzero(distances >= self.edges.min())
-        columns = np.abs(offsets[rows]).argmax(axis=1)
-        farthest = offsets[rows, columns]
-        reached = bins_between(self.edges, np.abs(farthest))
-        bins[rows] = np.where(reached > 0, columns * step + 1 + reached + size * (farthest > 0), bins[rows])
+        sizes = np.abs(offsets[rows])
+        reached = bins_between(self.edges, sizes.max(axis=1))
+        bins[rows] = np.where(reached > 0, sizes.argmax(axis=1) * step + 1 + reached, bins[rows])
         return bins[:, None]
 
 

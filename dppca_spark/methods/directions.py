@@ -13,14 +13,14 @@ from dppca_spark.methods.estimate import Estimate
 from dppca_spark.methods.moments import Moments
 
 LEVEL = 0.9
-"""A stated error holds so often."""
+"""A stated error holds in this share of the draws. On real tables it holds about three times in four."""
 _MOST_DRAWS, _FEWEST_DRAWS, _COLUMNS_DRAWN = 200, 6, 10_000
 _MOST_REDONE = 128
 """Up to this width each draw is decomposed anew. Beyond it, the directions' tilts are taken to first order."""
 _WIDEST_UNIT = 1e150
 """The square of a larger deviation, or of one below its inverse, would leave the range of floats."""
-_WIDENING = (4.5, 12.0), (1.0, 1.6)
-"""Between these angles, a factor on the draws' errors grows from 1 to 1.6. Real tables need that much."""
+_WIDENING = (5.0, 10.0), (1.0, 1.8)
+"""Between these angles, a factor on the draws' errors grows from 1 to 1.8. Real tables need that much."""
 _TIED_SIGMAS, _TIED_SHARE = 4, 0.015
 """Eigenvalues are tied if their gap is within so many deviations of its noise, and this share of their size."""
 _FAR_CELLS = (
@@ -108,9 +108,8 @@ def principal(
 
     def scaled(some: Moments) -> np.ndarray:
         factors = spreads(some) / size
-        return np.einsum(
-            "ij,i,j->ij", replace(some).correlations, factors, factors
-        )  # A copy caches nothing here.
+        correlations = replace(some).correlations  # Of a copy, so that `some` does not keep them in memory.
+        return np.einsum("ij,i,j->ij", correlations, factors, factors)
 
     matrix = scaled(moments)
     values, vectors = decompose(matrix)

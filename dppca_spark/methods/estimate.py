@@ -25,7 +25,7 @@ class Estimate:
     """A column for each of the k directions."""
     variance_shares: np.ndarray | None = None
     angle_errors: np.ndarray | None = None
-    """For each direction, the degrees that its error stays within nine times in ten."""
+    """For each direction, the degrees that its error stays within in nine of ten draws. See `directions.LEVEL`."""
     center: np.ndarray | None = None
     scale: np.ndarray | None = None
     """The divisors of the columns. 0 marks a standardized column that is constant, and so has no weight."""

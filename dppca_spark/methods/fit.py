@@ -36,26 +36,19 @@ def fit(table: PrivateTable, options: Options, start: Start | None = None) -> Es
     usable = found.diagnostics.get("usable_rows")
     noise = table.sigma(Count, schedule.COUNT) * math.sqrt(2)
     if usable is not None and table.n - usable > max(_MANY_SKIPPED * table.n, _CLEAR_SIGMAS * noise):
-        text = (
-            f"About {1 - usable / table.n:.0%} of the rows were skipped for an invalid cell. Leave out the "
-            'emptiest columns, or pass `on_invalid="fill"`.'
-        )
+        text = f"About {1 - usable / table.n:.0%} of the rows were skipped for an invalid cell."
+        text += ' Leave out the emptiest columns, or pass `on_invalid="fill"`.'
         findings.append(Finding("skipped_rows", text))
     return replace(found, diagnostics=found.diagnostics | diagnostics, findings=(*findings, *found.findings))
 
 
 def method_of(options: Options, is_wide: bool) -> Any:
     """The estimator's module."""
-    return (
-        wide
-        if is_wide
-        else {"classical": classical, "robust": robust, "kendall": kendall}[str(options.estimator)]
-    )
+    modules = {"classical": classical, "robust": robust, "kendall": kendall}
+    return wide if is_wide else modules[str(options.estimator)]
 
 
-def least_rows(
-    options: Options, width: int, mu: float, started: bool = False, is_wide: bool = False
-) -> float:
+def least_rows(options: Options, width: int, mu: float, started: bool, is_wide: bool) -> float:
     """The fewest people that the estimator can work with. With a start, any that can be counted will do."""
     if started or options.estimator == "kendall":
         return 0.0
@@ -70,32 +63,24 @@ def _check_ready(table: PrivateTable, options: Options, start: Start | None) -> 
     width = len(table.columns) + len(table.unlisted)
     least = least_rows(options, width, table.mu, start is not None, table.wide)
     count, sigma = table.count(schedule.within(table, schedule.COUNT))
-    limits = (_CLEAR_SIGMAS * sigma, least, options.min_rows or 0)
-    if (
-        sigma
-        and _CLEAR_SIGMAS * sigma / 2 < count < max(limits) + 2 * sigma
-        and count > max(limits) - 3 * sigma
-    ):
+    empty = _CLEAR_SIGMAS * sigma
+    needed = max(empty, least, options.min_rows or 0)
+    if max(empty / 2, needed - 3 * sigma) < count < needed + 2 * sigma:
         count, sigma = table.count(schedule.within(table, _RECOUNT))
     kind = "people" if options.privacy_unit else "rows"
-    has = f"The table has {count:,.0f} {kind}"
-    paid = "Nothing was spent."
-    if sigma:
-        has = f"The table has about {max(count, 0):,.0f} {kind}, give or take {sigma:,.0f}"
-        paid = "Only that count was paid for."
     if count < (options.min_rows or -math.inf):
-        raise NotReady(
-            f"{has}, which is below `min_rows={options.min_rows}`. Run again once they have arrived. {paid}"
+        advice = f"That is below `min_rows={options.min_rows}`. Run again once they have arrived."
+    elif count < max(_CLEAR_SIGMAS * sigma, 2):
+        advice = f"It may be empty. Check the input, and run again with more {kind} or a larger `epsilon`."
+    elif count < least:
+        advice = f"The estimator {options.estimator} needs {least:,.0f} for {width:,} columns at this budget."
+        advice += (
+            f" Use more {kind}, or an `epsilon` about {math.ceil(11 * least / count) / 10:g} times as large."
         )
-    if count < max(_CLEAR_SIGMAS * sigma, 2):
-        raise NotReady(
-            f"{has}, so it may be empty. Check the input, and run again with more {kind} or a larger `epsilon`. {paid}"
-        )
-    if count < least:
-        ways = [f"more {kind}", f"an `epsilon` about {math.ceil(11 * least / count) / 10:g} times as large"]
         if not table.wide:
-            ways += ["fewer columns (`columns` or `max_columns`)", 'g-DPPCA (`estimator="kendall"`)']
-        raise NotReady(
-            f"{has}. The estimator {options.estimator} needs {least:,.0f} for {width:,} columns at this budget. "
-            f"Use {', '.join(ways[:-1])} or {ways[-1]}. {paid}"
-        )
+            advice += ' Fewer columns (`columns` or `max_columns`) or `estimator="kendall"` need fewer.'
+    else:
+        return
+    has = f"about {max(count, 0):,.0f} {kind}, give or take {sigma:,.0f}" if sigma else f"{count:,.0f} {kind}"
+    paid = "Only that count was paid for." if sigma else "Nothing was spent."
+    raise NotReady(f"The table has {has}. {advice} {paid}")

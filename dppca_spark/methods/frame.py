@@ -1,5 +1,8 @@
 """Where each column lies and how far it spreads, found without bounds, from the sample alone.
 
+`locate` finds a point in each column's bulk. `spread` counts the cells by the octave of their distance from it, which
+gives a deviation that is right within a factor of about 1.3. `refined` corrects both with clipped means.
+
 Noise is drawn for every bin, empty or not. So a histogram has fine bins only for everyday sizes, and looks further
 for a column whose cells turn out to lie outside them.
 """
@@ -12,7 +15,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from dppca_spark.core.batch import Ellipsoid
 from dppca_spark.core.queries import Count, Histogram, VectorSum
@@ -25,19 +27,27 @@ ROUNDING = 2.0**-48
 """A column that varies by less than this share of its size is constant: that is 16 steps of a float."""
 TINY, HUGE = 1e-300, 1e303
 """Scales stay within these, so that they can be divided by, and multiplied by a clipping norm."""
+SURE, CLEAR, LIKELY = 6.0, 4.5, 2.2
+"""In deviations of the noise: a count that is surely real, one that stands out, and one that may stand beside it.
+
+Noise passes them once in a billion, in 300,000 and in 70. A bin far from a column's cells would ruin that column if
+it were wrongly believed, so it must be sure.
+"""
 
 _LOWEST, _OCTAVES, _COARSE = -16, 48, 32
 """The fine bins are so many octaves, from 2^-16 units on. A coarse bin has 32, so it fits among them."""
 _SIZES = 2.0 ** (_LOWEST + np.arange(_OCTAVES))
-_BELOW, _ABOVE, _CENTER, _MISSING = range(4)
-"""The bins that come before the octaves."""
-_SURE, _CLEAR, _LIKELY = 6.0, 4.2, 2.2
-"""In deviations of the noise: a count that is surely real, one that stands out, and one beside such a bin.
-
-A bin that is wrongly taken for real, far from a column's cells, would ruin that column. So those must be sure.
-"""
-_WILD = 16  # Rare cells are outliers if they are so many times as far as all others.
+"""The size in the middle of each octave."""
+_CENTER, _MISSING, _BELOW, _ABOVE, _FIRST = range(5)
+"""The bins for cells on the center, missing, too near and too far. Then come the octaves."""
+_EXPONENTS, _NEGATIVE = np.arange(4096) % 2048 - 1023, np.arange(4096) >= 2048
+"""What each value of a float's first 12 bits stands for."""
 _ZOOM_BINS, _MOST_ZOOMS, _CROWDED = 32, 16, 0.7
+"""A zoom follows while a few bins hold 70% of the cells. Each gains 3 bits or more, and a float has 48 to give."""
+_WILD = 16
+"""Rare cells are outliers if they are so many times as far as all others."""
+_GUESS_ERROR = 0.3
+"""How far the octaves' center may be off, in deviations, and their variance, as a share."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +65,8 @@ class Frame:
     radius: float
     """The clipping norm of (row - center) / divisors."""
     missing_noise: float
-    constant: float = 0.0
-    """The coordinate that is added to each row, as a share of the whole length."""
+    constant: float = 0.2
+    """The coordinate added to each row, as a share of its length. It costs 4% more noise, and gives the means."""
     lost: float = 0.0
     """The squared length that clipping takes from the average row."""
     clipped: float = 0.0
@@ -94,12 +104,9 @@ class Sampled:
         self.table, self.weight, self.width = table, weight, len(table.columns)
         self.rate = table.draw_sample(schedule.sample_size(self.width, table.mu))
         self.people = table.n * self.rate
-        self.clear = math.sqrt(
-            _CLEAR**2 + 2 * math.log1p(self.width / 10)
-        )  # More columns have more empty bins.
         if table.cells.skips and not counted:
             usable = table.measure("usable rows", Count("sample"), schedule.within(table, schedule.COUNT))
-            self.people = float(np.clip(usable.values[0], min(usable.sigma, self.people), self.people))
+            self.people = min(max(usable.values[0], usable.sigma), self.people)
 
     def measure(self, name: str, query: Any, width: float, part: float = 1.0) -> Noisy:
         """`part` is for a step that is repeated for only that part of the columns."""
@@ -123,186 +130,194 @@ def survey(sample: Sampled, rare: float = 0.0) -> Survey:
 def locate(sample: Sampled) -> tuple[np.ndarray, np.ndarray]:
     """A point in the bulk of each column, and a unit in which its spread is an everyday size.
 
-    The point is a common value where there is one. It is 0 unless the cells show a better one.
+    The point is the middle of the median's octave, or 0 if nothing stands out. Where two octaves hold most of the
+    cells, as with years or a large offset, that may be many deviations off, so zooms follow.
     """
-    zeros = np.zeros(sample.width)
-    (counts, sigma), unit = _octaves(sample, "locate", zeros, zeros + 1, zeros)
-    # In the order of the number line, with the cells that are 0 in the middle.
-    counts = np.c_[counts[:, : -_OCTAVES - 1 : -1], counts[:, _CENTER], counts[:, -2 * _OCTAVES : -_OCTAVES]]
-    tops = np.r_[_SIZES, 2 * _SIZES[-1]] / math.sqrt(2)
-    edges, masses = np.r_[-tops[::-1], tops], counts * standing_out(counts, sigma, sample.clear)
-    center, windows = zeros.copy(), {}
+    center, windows = np.zeros(sample.width), {}
+    (counts, sigma), unit = _octaves(sample, "locate", center, np.ones(sample.width), center)
+    positive, negative = np.hsplit(counts[:, _FIRST:], 2)
+    masses = believed(np.c_[negative[:, ::-1], counts[:, _CENTER], positive], sigma, CLEAR)
+    starts = np.r_[_SIZES, 2 * _SIZES[-1]] / math.sqrt(2)
     for column in np.flatnonzero(masses.any(axis=1)):
-        mass = masses[column]
-        median, pair = (
-            int(np.searchsorted(mass.cumsum(), mass.sum() / 2)),
-            np.convolve(counts[column], [1, 1], "valid").argmax(),
-        )
-        center[column] = (edges[median] + edges[median + 1]) / 2 * unit[column]
-        if median != _OCTAVES and mass[pair : pair + 2].sum() > _CROWDED * mass.sum():
-            windows[column] = edges[[pair, pair + 2]] * unit[column]
+        mass, edges = masses[column], np.r_[-starts[::-1], starts] * unit[column]
+        median = np.searchsorted(mass.cumsum(), mass.sum() / 2)
+        center[column] = edges[median] / 2 + edges[median + 1] / 2
+        pairs = mass[:-1] + mass[1:]
+        if center[column] != 0 and pairs.max() > _CROWDED * mass.sum():
+            windows[column] = edges[pairs.argmax() + np.array([0, 2])]
     for _ in range(_MOST_ZOOMS):
-        if windows:
-            windows = _zoomed(sample, windows, center, unit)
+        windows = windows and _zoomed(sample, windows, center, unit)
     return center, unit
 
 
 def _zoomed(sample: Sampled, windows: dict[Any, Any], center: np.ndarray, unit: np.ndarray) -> dict[Any, Any]:
-    """Look closer at the windows that hold some columns' cells. Updates `center` and `unit`, and gives the next."""
+    """Look closer at the windows that hold some columns' cells. Updates `center` and `unit`, and gives the next.
+
+    If most cells equal the window's roundest number, that is the center, so a constant column is found at once.
+    """
+    columns, closer = np.array(list(windows)), {}
     low, high = np.array(list(windows.values())).T
     steps, guesses = (high - low) / _ZOOM_BINS, np.array(list(map(_roundest, low, high)))
-    columns, closer = np.array(list(windows)), {}
     counts, sigma = sample.counts("zoom", Places(columns, low, steps, guesses, _ZOOM_BINS + 2))
     for column, start, step, guess, row in zip(columns, low, steps, guesses, counts, strict=True):
-        row, equal, inside = row[:-2], row[-2], max(sample.people - row[-1], _CLEAR * sigma)
-        # The shortest run of bins that holds most of the cells. The longest is the whole window.
-        for run in (2, 4, 8, 16, _ZOOM_BINS):
-            sums, noise = np.convolve(row, np.ones(run), "valid"), sigma * math.sqrt(run)
-            if sums.max() > max(_CROWDED * inside - noise, 3 * noise):
-                break
-        ends = start + step * (sums.argmax() + np.array([0, run]))
-        if equal > max(_CLEAR * sigma, inside / 2):
+        equal, inside = row[-2], max(sample.people - row[-1], CLEAR * sigma)
+        first, run = _crowded_run(row[:-2], sigma, inside)
+        center[column] = start + step * (first + run / 2)
+        if equal > max(CLEAR * sigma, inside / 2):
             center[column] = guess
-        elif run <= 4 and step > ROUNDING * abs(start):
-            center[column], closer[column] = ends[0] / 2 + ends[1] / 2, ends
-        else:
-            center[column], unit[column] = ends[0] / 2 + ends[1] / 2, step if run > 4 else 1.0
+        elif run > _ZOOM_BINS / 8:
+            unit[column] = step
+        elif step > ROUNDING * abs(start):
+            closer[column] = start + step * np.array([first, first + run])
     return closer
 
 
-def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray, rare: float = 0.0) -> Survey:
-    """The root mean square of the distances from `center`, from their octaves.
-
-    A second histogram has only the cells beyond those that stood out. A row has few of them, so each weighs more,
-    and rare flags and long tails show.
-    """
-    floor, people = ROUNDING * np.abs(center), sample.people
-    (counts, sigma), unit = _octaves(sample, "spread", center, unit, floor, rare)
-    missing = counts[:, _MISSING] / people * (counts[:, _MISSING] > 3 * sigma)
-    present = np.clip(1 - missing, min(sigma / people, 0.5), 1)
-    near, off_center = counts[:, -_OCTAVES:], people - counts[:, _CENTER] - counts[:, _MISSING]
-    fullest = (near + np.roll(near, 1, axis=1) + np.roll(near, -1, axis=1)).argmax(axis=1)
-    expected = np.where(off_center > max(_CLEAR * sigma, people / 4), _SIZES[fullest], 1.0)
-    near *= standing_out(near, sigma, _evidence(expected, sample.clear - 0.8, 0.4))
-    top = ((near > 0) * _SIZES).max(axis=1) * unit
-
-    floor = np.maximum(math.sqrt(2) * top, floor)
-    (far, noise), far_unit = _octaves(sample, "far cells", center, np.where(top > 0, top, 1.0), floor)
-    far = far[:, -_OCTAVES:] * (_SIZES * far_unit[:, None] > floor[:, None])
-    # A tail goes on from the top, and a rare flag is 1. Other sizes need more evidence.
-    far *= standing_out(far, noise, _evidence(1.0 + (top > 0), sample.clear - 1.4, 0.6))
-
-    masses, sizes = np.c_[near, far], np.c_[_SIZES * unit[:, None], _SIZES * far_unit[:, None]]
-    nearer = masses.cumsum(axis=1) - masses
-    few = (masses.sum(axis=1)[:, None] - nearer < rare * people) & (nearer > 0)
-    masses[sizes / _WILD > np.where((masses > 0) & ~few, sizes, 0).max(axis=1, keepdims=True)] = 0.0
-    sizes, varies = np.clip(sizes, TINY, HUGE) * (masses > 0), masses.any(axis=1)
-    # The columns of a wide table tend to be alike, so there the others are a better guess than a flag.
-    alike = np.median(sizes.max(axis=1)) if sample.width >= schedule.WIDE else 0.0
-    limits = np.where(varies, sizes.max(axis=1), alike or flag_size(center))
-    squares = np.where(
-        varies, (masses * (sizes / limits[:, None]) ** 2).sum(axis=1), sigma if alike else 2 * noise
-    )
-    scale = limits * np.sqrt(np.clip(squares / (people * present), 1e-12, 1))
-    # Where the last octave barely stands out, a tail has faded into the noise rather than ended. It then goes on
-    # for as many cells as can hide, and the longer it is, the further.
-    hidden = 5 * noise
-    last = np.maximum((masses * (sizes == limits[:, None])).sum(axis=1), hidden)
-    kurtosis = (masses * (sizes / scale[:, None]) ** 4).sum(axis=1) / (people * present)
-    unseen = hidden / last * hidden / squares * np.clip(kurtosis / 10 - 0.2, 0, 1.5)
-    # Should the matrix show that a column varies after all, the size of its cells is unknown.
-    unseen[~varies] = 0.0 if alike else 1.5
-    return Survey(center, scale, present, varies, limits * math.sqrt(2), unseen, sigma / people)
-
-
-def refined(sample: Sampled, found: Survey) -> Survey:
-    """A clipped mean corrects the centers. A clipped mean of squares corrects any scale that is far off."""
-
-    def mean(name: str, center: np.ndarray, scale: np.ndarray, norm: float, power: int) -> Noisy:
-        terms = Offsets(Ellipsoid(center, scale * norm ** (1 / power)), squared=power == 2)
-        sums, sigma = sample.measure(name, VectorSum(terms, "sample", nonnegative=power == 2), norm**2)
-        factor = norm / (sample.people * found.present)
-        return Noisy(sums * factor, sigma * factor)
-
-    shift, noise = mean("center", found.center, found.scale, 1.5 * math.sqrt(sample.width) + 1, 1)
-    shift = np.clip(blend(0 * shift, 0.3, shift, noise), -1, 1) * found.varies
-    center, scale = found.center + shift * found.scale, found.scale * np.sqrt(np.maximum(1 - shift**2, 0.1))
-    norm = schedule.squares_norm(sample.width)
-    squares, noise = mean("scale", center, scale, norm, 2)
-    # Clipping takes the squares of a column's far cells, so there a low mean proves nothing.
-    low = np.where(found.limits / scale > 2.5 * math.sqrt(norm), 1.0, np.maximum(noise, 0.05))
-    factors = np.maximum(blend(np.ones(sample.width), 0.3, squares, noise), np.minimum(low, 1))
-    varies = found.varies | (squares > sample.clear * noise)
-    return found._replace(center=center, scale=scale * np.sqrt(factors), varies=varies)
-
-
-def _octaves(
-    sample: Sampled,
-    name: str,
-    center: np.ndarray,
-    unit: np.ndarray,
-    floor: np.ndarray,
-    rare: float = 0.0,
-) -> tuple[Noisy, np.ndarray]:
-    """Each column's counts, and the unit in which they were taken in the end. Octave i has the sizes near _SIZES[i].
-
-    To "locate", the octaves below the center follow those above it. "far cells" are only those beyond the floor.
-    """
-    signed, far = name == "locate", name == "far cells"
-    exponents, negative = np.arange(4096) % 2048 - 1023, np.arange(4096) >= 2048
-
-    def count(columns: np.ndarray, bins: np.ndarray) -> Noisy:
-        lookup = np.select([exponents == -1023, exponents == 1024], [_CENTER, _MISSING], bins)
-        lookup[far & np.isin(lookup, (_CENTER, _MISSING))] = -1
-        units = unit[columns] / math.sqrt(2)  # So that whole powers of two lie in the middle of their bins.
-        function = Octaves(columns, center[columns], units, floor[columns], lookup, lookup.max() + 1)
-        return sample.counts(name, function, 1.4 if far else None)
-
-    octave = exponents - _LOWEST
-    fine = np.select(
-        [octave < 0, octave >= _OCTAVES], [_BELOW, _ABOVE], 4 + octave + _OCTAVES * negative * signed
-    )
-    counts, sigma = count(np.arange(sample.width), fine)
-    inside = counts[:, 4:].max(axis=1)
-    # For a center the bulk matters, and for a spread the largest cells do.
-    above = counts[:, _ABOVE] > np.maximum(max(_SURE * sigma, rare * sample.people), inside * signed)
-    below = counts[:, _BELOW] > np.maximum(_CLEAR * sigma, inside)
-    if len(outside := np.flatnonzero(above | below)):
-        unit = unit.copy()
-        unit[outside] = 1.0
-        coarse, noise = count(outside, 4 + (exponents + 1024) // _COARSE)
-        coarse = coarse[:, 4:]
-        highest = ((coarse > _SURE * noise) * np.arange(coarse.shape[1])).max(axis=1) * (not signed)
-        lowest = np.maximum(highest, coarse.argmax(axis=1)) * _COARSE - 1024 - (_OCTAVES - _COARSE) // 2
-        unit[outside] = np.ldexp(1.0, np.clip(lowest - _LOWEST, -990, 1022 - _LOWEST - _OCTAVES))
-        again, noise = count(outside, fine)
-        counts[outside] = again * (again > _LIKELY * noise)
-    return Noisy(counts, sigma), unit
-
-
-def _evidence(expected: np.ndarray, least: float, per_octave: float) -> np.ndarray:
-    """The deviations that each octave's count needs: more, the further it lies from its column's expected size."""
-    return np.minimum(least + per_octave * np.abs(np.log2(_SIZES / expected[:, None])), _SURE)
-
-
-def standing_out(counts: np.ndarray, sigma: float, needed: Any, beside: float = _LIKELY) -> np.ndarray:
-    """Marks the bins that stand out from the noise, alone or with neighbours, and those beside them that nearly do."""
-    found = np.zeros(counts.shape, bool)
-    for run in (1, 2, 4):
-        sums = sliding_window_view(np.pad(counts, ((0, 0), (run // 2, (run - 1) // 2))), run, axis=1).sum(
-            axis=2
-        )
-        found |= (sums / math.sqrt(run) > (needed + 0.1 * (run - 1)) * sigma) & (counts > _LIKELY * sigma)
-    for _ in range(12):
-        padded = np.pad(found, ((0, 0), (1, 1)))
-        found |= (padded[:, :-2] | padded[:, 2:]) & (counts > beside * sigma)
-    return found
+def _crowded_run(counts: np.ndarray, sigma: float, total: float) -> tuple[int, int]:
+    """The first bin and the length of the shortest run that holds most of the `total`. The longest is all bins."""
+    for run in (2, 4, 8, 16):
+        sums, noise = np.convolve(counts, np.ones(run), "valid"), sigma * math.sqrt(run)
+        if sums.max() > max(_CROWDED * total - noise, 3 * noise):
+            return int(sums.argmax()), run
+    return 0, len(counts)
 
 
 def _roundest(low: float, high: float) -> float:
     """The number with the fewest digits between these. A common value tends to be one."""
     numbers = (float(f"{low / 2 + high / 2:.{digits}e}") for digits in range(17))
     return next((number for number in numbers if low <= number < high), low)
+
+
+def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray, rare: float = 0.0) -> Survey:
+    """The root mean square of the distances from `center`, from their octaves.
+
+    A second histogram has only the cells beyond those that stood out. A row has few of them, so each weighs more,
+    and rare flags and long tails show. An octave needs less evidence where cells are expected: near the fullest
+    one, just beyond the last one, or at 1, as in a flag.
+    """
+    floor, people = ROUNDING * np.abs(center), sample.people
+    (counts, sigma), unit = _octaves(sample, "spread", center, unit, floor, rare)
+    missing = counts[:, _MISSING] * (counts[:, _MISSING] > 3 * sigma)
+    present = np.clip(1 - missing / people, min(sigma / people, 0.5), 1)
+    has_bulk = people - counts[:, _CENTER] - missing > max(CLEAR * sigma, people / 4)
+    expected = np.where(has_bulk, _SIZES[_with_neighbors(counts[:, _FIRST:]).argmax(axis=1)], 1.0)
+    near = believed(counts[:, _FIRST:], sigma, _evidence(expected[:, None], least=3.6, per_octave=0.4))
+
+    top = ((near > 0) * _SIZES).max(axis=1) * unit
+    floor = np.maximum(math.sqrt(2) * top, floor)
+    (counts, noise), far_unit = _octaves(sample, "far cells", center, np.where(top > 0, top, 1.0), floor)
+    beyond = counts[:, _FIRST:] * (np.outer(far_unit, _SIZES) > floor[:, None])
+    far = believed(beyond, noise, _evidence(1.0, least=3.0, per_octave=0.6))
+
+    sizes = np.c_[np.outer(unit, _SIZES), np.outer(far_unit, _SIZES)]
+    masses = _without_outliers(np.c_[near, far], sizes, rare * people)
+    sizes, varies = np.clip(sizes, TINY, HUGE) * (masses > 0), masses.any(axis=1)
+    # A column that shows nothing is taken for a flag that is too rare to show. In a wide table the others are a
+    # better guess.
+    alike = np.median(sizes.max(axis=1)) if sample.width >= schedule.WIDE else 0.0
+    limits = np.where(varies, sizes.max(axis=1), alike or flag_size(center))
+    masses[~varies, 0], sizes[~varies, 0] = sigma if alike else 2 * noise, limits[~varies]
+    shares, sizes = masses / (people * present[:, None]), sizes / limits[:, None]
+    scale = limits * np.sqrt(np.clip((shares * sizes**2).sum(axis=1), 1e-12, 1))
+    # Should the matrix show that such a column varies after all, its cells may be of any size.
+    unseen = np.where(varies, _unseen(shares, sizes, 5 * noise / (people * present)), 0.0 if alike else 1.5)
+    return Survey(center, scale, present, varies, limits * math.sqrt(2), unseen, sigma / people)
+
+
+def _without_outliers(masses: np.ndarray, sizes: np.ndarray, few: float) -> np.ndarray:
+    """Empty the last octaves of each column, as far as they hold under `few` cells and lie wildly far out."""
+    nearer = masses.cumsum(axis=1) - masses
+    common = (masses > 0) & ((masses.sum(axis=1, keepdims=True) - nearer >= few) | (nearer == 0))
+    return masses * (sizes / _WILD <= np.where(common, sizes, 0).max(axis=1, keepdims=True))
+
+
+def _unseen(shares: np.ndarray, sizes: np.ndarray, hidden: np.ndarray) -> np.ndarray:
+    """What a tail may add to a variance, as a share of it. The last octave has the size 1.
+
+    Where that octave barely stands out, the tail has faded into the noise rather than ended. It then goes on for the
+    share of cells that can stay `hidden`, and the further, the longer it is: a kurtosis up to 2 means no tail.
+    """
+    variances = (shares * sizes**2).sum(axis=1)
+    kurtosis = (shares * sizes**4).sum(axis=1) / variances**2
+    faded = hidden / np.maximum((shares * (sizes == 1)).sum(axis=1), hidden)
+    return faded * hidden / variances * np.clip((kurtosis - 2) / 10, 0, 1.5)
+
+
+def refined(sample: Sampled, found: Survey) -> Survey:
+    """A clipped mean corrects the centers. A clipped mean of squares corrects any scale that is far off."""
+    people, norm = sample.people * found.present, 1.5 * math.sqrt(sample.width) + 1
+    offsets = Offsets(Ellipsoid(found.center, found.scale * norm))
+    sums, sigma = sample.measure("center", VectorSum(offsets, "sample"), norm**2)
+    shift = blend(0.0, _GUESS_ERROR, sums * norm / people, sigma * norm / people).clip(-1, 1) * found.varies
+    center, scale = found.center + shift * found.scale, found.scale * np.sqrt(np.maximum(1 - shift**2, 0.1))
+
+    norm = schedule.squares_norm(sample.width)
+    squares = Offsets(Ellipsoid(center, scale * math.sqrt(norm)), squared=True)
+    sums, sigma = sample.measure("scale", VectorSum(squares, "sample", nonnegative=True), norm**2)
+    noise = sigma * norm / people
+    # Clipping takes the squares of a column's far cells, so there a low mean proves nothing.
+    least = np.where(found.limits / scale > 2.5 * math.sqrt(norm), 1.0, noise.clip(0.05, 1))
+    factors = np.maximum(blend(1.0, _GUESS_ERROR, sums * norm / people, noise), least)
+    return found._replace(center=center, scale=scale * np.sqrt(factors))
+
+
+def _octaves(
+    sample: Sampled, name: str, center: np.ndarray, unit: np.ndarray, floor: np.ndarray, rare: float = 0.0
+) -> tuple[Noisy, np.ndarray]:
+    """Each column's counts, and the unit in which they were taken in the end.
+
+    To "locate", the octaves below the center follow those above it. "far cells" are only those beyond the floor.
+    A column whose cells lie outside the octaves gets a new unit from a coarse histogram, and is counted again.
+    """
+    signed, far, unit = name == "locate", name == "far cells", unit.copy()
+
+    def count(columns: np.ndarray, bins: np.ndarray) -> Noisy:
+        special = [-1, -1] if far else [_CENTER, _MISSING]
+        lookup = np.select([_EXPONENTS == -1023, _EXPONENTS == 1024], special, bins)
+        units = unit[columns] / math.sqrt(2)  # So that whole powers of two lie in the middle of their bins.
+        function = Octaves(columns, center[columns], units, floor[columns], lookup, lookup.max() + 1)
+        return sample.counts(name, function, 1.4 if far else None)
+
+    octave = _EXPONENTS - _LOWEST
+    fine = _FIRST + octave + _OCTAVES * (_NEGATIVE & signed)
+    fine[octave < 0], fine[octave >= _OCTAVES] = _BELOW, _ABOVE
+    counts, sigma = count(np.arange(sample.width), fine)
+    fullest = counts[:, _FIRST:].max(axis=1)
+    # For a center the bulk matters, and for a spread the largest cells do.
+    above = counts[:, _ABOVE] > np.maximum(SURE * sigma, fullest if signed else rare * sample.people)
+    below = counts[:, _BELOW] > np.maximum(CLEAR * sigma, fullest)
+    if len(outside := np.flatnonzero(above | below)):
+        unit[outside] = 1.0
+        coarse, noise = count(outside, _FIRST + (_EXPONENTS + 1024) // _COARSE)
+        coarse = coarse[:, _FIRST:]
+        last = 0 if signed else ((coarse > SURE * noise) * np.arange(coarse.shape[1])).max(axis=1)
+        lowest = np.maximum(last, coarse.argmax(axis=1)) * _COARSE - 1024 - (_OCTAVES - _COARSE) // 2
+        unit[outside] = np.ldexp(1.0, np.clip(lowest - _LOWEST, -990, 1022 - _LOWEST - _OCTAVES))
+        again, noise = count(outside, fine)
+        counts[outside] = again * (again > LIKELY * noise)  # They may be noisier than `sigma` says.
+    return Noisy(counts, sigma), unit
+
+
+def _evidence(expected: Any, least: float, per_octave: float) -> np.ndarray:
+    """The deviations that each octave's count needs: more, the further it lies from the expected size."""
+    return np.minimum(least + per_octave * np.abs(np.log2(_SIZES / expected)), SURE)
+
+
+def believed(counts: np.ndarray, sigma: float, needed: Any, beside: float = LIKELY) -> np.ndarray:
+    """The counts that stand out from the noise, alone or with their neighbors, and 0 for the others.
+
+    Cells come in runs of bins, so a bin next to one that is believed needs only `beside` deviations.
+    """
+    strongest = np.maximum(counts, _with_neighbors(counts) / math.sqrt(3))
+    found = (strongest > needed * sigma) & (counts > LIKELY * sigma)
+    for _ in range(12):
+        found = _with_neighbors(found) & (counts > beside * sigma)
+    return counts * found
+
+
+def _with_neighbors(counts: np.ndarray) -> np.ndarray:
+    """Each bin plus the two beside it."""
+    edge = np.zeros_like(counts[..., :1])
+    return np.hstack([edge, counts[..., :-1]]) + counts + np.hstack([counts[..., 1:], edge])
 
 
 def flag_size(center: np.ndarray) -> np.ndarray:

@@ -16,13 +16,17 @@ import numpy as np
 from dppca_spark.core.batch import LARGEST
 from dppca_spark.core.queries import from_triangle, triangle
 from dppca_spark.methods.frame import ROUNDING, TINY, Frame, blend, by_name
-from dppca_spark.methods.schedule import WIDE
 
 _CLEAR_SIGMAS = 4
 """A column in which nothing else stood out is constant, unless its variance is so many times its noise."""
+_VANISHED_SIGMAS = 25
+"""A column that varied in the frame, and shows nothing now, is constant only if it should have shown so clearly.
+
+That allows for a frame whose variance is four times too large, and then for bad luck.
+"""
 _ROUGH_ERROR = 0.4
 """The relative error of a variance that is known from the frame alone."""
-_FAR_ROW, _TILT, _LOSS = 0.54, 5.0, 5.0
+_FAR_ROW, _LOSS = 0.7, 5.0
 """The sizes of what clipping does in a draw. They are set so that the errors hold on real tables."""
 _LEAST_PRESENT = 1e-9
 
@@ -63,9 +67,8 @@ class Moments:
     ) -> Moments:
         """Exact moments of complete, independent rows in their own units, but for the fields that are `given`."""
         ones = np.ones(len(means))
-        exact: dict[str, Any] = {"people": count, "unit": ones, "present": ones} | dict.fromkeys(
-            _ERRORS, 0 * ones
-        )
+        exact: dict[str, Any] = dict.fromkeys(_ERRORS, 0 * ones)
+        exact |= {"people": count, "unit": ones, "present": ones}
         return cls(tuple(columns), count, means=means, matrix=matrix, **exact | given)
 
     @cached_property
@@ -73,7 +76,7 @@ class Moments:
         """The deviations in `unit`s. A variance that the noise blurs leans on the frame's."""
         measured, noise = np.diag(self.matrix), self.noise**2
         leaning = np.maximum(blend(self.rough, _ROUGH_ERROR * self.rough, measured, noise), noise)
-        vanished = (measured < 2 * noise) & (self.rough > 2 * _CLEAR_SIGMAS * noise)
+        vanished = (measured < 2 * noise) & (self.rough > _VANISHED_SIGMAS * noise)
         variances = leaning * np.where(self.rough > 0, ~vanished, measured > _CLEAR_SIGMAS * noise)
         spreads = np.sqrt(variances) * (self.present > 0)
         with np.errstate(over="ignore"):
@@ -103,30 +106,24 @@ class Moments:
         """What the table's true moments may be, given the noise, the clipping and the missing cells.
 
         This is the one bootstrap behind all errors. It does not redraw the rows: the table is the population.
+        A draw has three parts. Each entry gets an error of its own. What was clipped unseen comes back as one far
+        row. And each column is stretched, since clipping takes more from some than from others.
         """
-        random, width = np.random.default_rng(seed), len(self.columns)
-        spreads, matrix = self.spreads, self.matrix
+        random, width, spreads = np.random.default_rng(seed), len(self.columns), self.spreads
         deviations = np.outer(self.uneven * spreads, spreads) ** 2 / 2
         deviations = np.sqrt(deviations + deviations.T + np.outer(self.noise, self.noise / 2) ** 2)
         mean_noise = self.mean_noise + self.uneven * spreads
-        # What was clipped unseen is drawn as one far row. Clipping also takes more from some columns than from others.
         tails = self.clipped / np.maximum(spreads**2, self.clipped / 100 + TINY)
-        far, losses = (
-            _FAR_ROW * np.minimum(tails, np.sqrt(tails)) * spreads,
-            _LOSS * self.uneven + np.sqrt(tails.clip(0, 1)) / 5,
-        )
-        # In a wide table the errors of single entries average out, and those along the leading directions remain.
-        tilt = _TILT * np.median(self.uneven) * np.trace(matrix) / max(np.vdot(matrix, matrix), TINY)
+        far = _FAR_ROW * np.minimum(tails, np.sqrt(tails)) * spreads
+        losses = _LOSS * self.uneven + np.sqrt(tails.clip(0, 1)) / 5
         for _ in range(number):
-            row, shifts, sizes, one, other = random.standard_normal((5, width))
+            row, shifts, stretches = random.standard_normal((3, width))
             drawn = random.standard_normal((width, width))
-            drawn *= deviations
+            drawn *= deviations  # In place, since a matrix can have 134 MB.
             drawn += np.outer(far * row, far * row / 2)
-            if width >= WIDE:
-                drawn += np.outer(matrix @ one, tilt * (matrix @ other))
             drawn += drawn.T
-            drawn += matrix
-            drawn *= np.exp(np.add.outer(losses * sizes, losses * sizes)) if width < WIDE else 1.0
+            drawn += self.matrix
+            drawn *= np.outer(np.exp(losses * stretches), np.exp(losses * stretches))
             yield replace(self, means=self.means + mean_noise * shifts * self.unit, matrix=drawn)
 
     def without_constants(self) -> Moments:
@@ -175,24 +172,15 @@ class Moments:
         origin, units, sums = (np.array(old[name], dtype=float) for name in ("origin", "units", "sums"))
         rows, used = max(old["count"], 2.0), units > 0
         shift = sums / rows * used
-        matrix = (from_triangle(np.array(old["outer"])) / rows - np.outer(shift, shift)) * np.outer(
-            used, used
-        )
+        matrix = from_triangle(np.array(old["outer"])) * np.outer(used, used) / rows - np.outer(shift, shift)
         reach = np.where(used, units * old["radius"], np.maximum(ROUNDING * np.abs(origin), TINY))
         # Rows of a wide table were shortened along some axes, so the noise was stretched along them.
         stretch = np.reshape(old["axes"], (len(units), -1)) ** 2 @ (1 / np.array(old["factors"]) ** 2 - 1)
-        noise = np.sqrt(old["sigma"] / rows * (1 + stretch)) * used
-        return cls.of(
-            release["columns"],
-            rows,
-            origin + shift * reach,
-            matrix,
-            people=old.get("weighting", {}).get("effective_units", rows),
-            unit=reach,
-            noise=noise,
-            mean_noise=old["sum_sigma"] / rows * used,
-            rough=(np.array(old["deviations"]) * used / reach) ** 2,
-        )
+        errors = {"noise": np.sqrt(old["sigma"] / rows * (1 + stretch)) * used}
+        errors["mean_noise"] = old["sum_sigma"] / rows * used
+        errors["rough"] = (np.array(old["deviations"]) * used / reach) ** 2
+        people, means = old.get("weighting", {}).get("effective_units", rows), origin + shift * reach
+        return cls.of(release["columns"], rows, means, matrix, people=people, unit=reach, **errors)
 
 
 _ERRORS = ("noise", "mean_noise", "rough", "clipped", "uneven")

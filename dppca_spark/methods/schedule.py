@@ -75,11 +75,9 @@ def squares_norm(width: int) -> float:
 def survey_shares(rows: float, width: int, mu: float) -> dict[str, float]:
     """The usual shares of the steps that find centers and scales. A column with a large offset adds some zooms."""
     signal = min(rows, 2 * sample_size(width, mu)) * mu
-    widths = dict.fromkeys(("locate", "zoom", "spread", "far cells", "center"), float(width))
-    return {
-        name: share_of(name, one, signal)
-        for name, one in (widths | {"scale": squares_norm(width) ** 2}).items()
-    }
+    names = ("locate", "zoom", "spread", "far cells", "center")
+    shares = {name: share_of(name, width, signal) for name in names}
+    return shares | {"scale": share_of("scale", squares_norm(width) ** 2, signal)}
 
 
 def survey_weight(options: Any, rows: float, width: int, mu: float) -> float:
