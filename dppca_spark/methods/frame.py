@@ -210,7 +210,7 @@ def spread(sample: Sampled, center: np.ndarray, unit: np.ndarray, rare: float = 
 
     sizes = np.c_[np.outer(unit, _SIZES), np.outer(far_unit, _SIZES)]
     masses = _without_outliers(np.c_[near, far], sizes, rare * people)
-    sizes, varies = np.clip(sizes, TINY, HUGE) * (masses > 0), masses.any(axis=1)
+    sizes, varies = np.clip(sizes, TINY, HUGE) * (masses > 0), masses.sum(axis=1) > 0
     # A column that shows nothing is taken for a flag that is too rare to show. In a wide table the others are a
     # better guess.
     alike = np.median(sizes.max(axis=1)) if sample.width >= schedule.WIDE else 0.0
