@@ -270,7 +270,7 @@ def notes(release: ReleaseData, most: int) -> Iterator[str]:
         yield "A share marked * is a model's. It can be far off unless the data is roughly bell-shaped."
     if release.angle_errors is not None:
         older = "upgraded_from" in release.diagnostics
-        yield f"The angle error {'covers the noise only' if older else 'is a bound that holds nine times in ten'}."
+        yield f"The angle error {'covers the noise only' if older else 'holds, to within a degree, about nine times in ten'}."
 
 
 def step_rows(steps: Sequence[Any]) -> list[list[str]]:
