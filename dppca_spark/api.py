@@ -1,7 +1,5 @@
 """`fit`, `plan`, `merge` and `compare`, as users call them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -19,6 +17,7 @@ from dppca_spark.result import Release
 from dppca_spark.upstream import check_steps
 
 ReleaseOrPath = Release | str | os.PathLike[str]
+Releases = ReleaseOrPath | Iterable[ReleaseOrPath]
 
 
 def fit(table: Any, k: float = 2, *, engine: str | None = None, **options: Any) -> Release:
@@ -95,19 +94,13 @@ def plan(
         options["epsilon"] = 1.0  # Where the search starts.
     similar = None if like is None else run.loaded(like)
     if similar is not None:
-        width, given = (
-            width or len(similar.columns),
-            {name: one for name, one in options.items() if one is not None},
-        )
-        options = {
-            "k": similar.k,
-            "estimator": similar.estimator,
-            "neighbors": similar.neighbors,
-            "standardize": similar.scale is not None and "scale" not in given,
-            "max_columns": len(similar.columns) if similar.column_choice else None,
-            "per_unit": similar.privacy and similar.privacy.get("per_unit"),
-            **given,
-        }
+        width = width or len(similar.columns)
+        given = {name: one for name, one in options.items() if one is not None}
+        alike = {name: getattr(similar, name) for name in ("k", "estimator", "neighbors")}
+        alike["standardize"] = similar.scale is not None and "scale" not in given
+        alike["max_columns"] = len(similar.columns) if similar.column_choice else None
+        alike["per_unit"] = similar.privacy and similar.privacy.get("per_unit")
+        options = alike | given
     if options.get("per_unit") and not options.get("privacy_unit"):
         options["privacy_unit"] = "person"  # No table is read, so the column needs no real name.
     return planning.plan(rows, width, Options.of(options).resolved(), releases, similar, angle)
@@ -115,11 +108,7 @@ def plan(
 
 @process_failures()
 def merge(
-    releases: ReleaseOrPath | Iterable[ReleaseOrPath],
-    title: str | None = None,
-    *,
-    disjoint: bool = False,
-    force: bool = False,
+    releases: Releases, title: str | None = None, *, disjoint: bool = False, force: bool = False
 ) -> Release:
     """Pool several releases into one, as if their tables were stacked. It costs no budget.
 

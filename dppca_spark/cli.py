@@ -180,14 +180,10 @@ def _add(group: Any, word: str, about: About, text: str, command: str) -> None:
         switch(flag(name), action="store_true", help=text)
         switch(flag(f"no_{name}"), action="store_false", help=argparse.SUPPRESS)  # It undoes a job file's.
     else:
-        group.add_argument(
-            *{"output": ["-o", "--output"], "k": ["-k", "--k"]}.get(name, [flag(name)]),
-            dest=name,
-            action="append" if name in REPEATED else "store",
-            required=word.endswith("!"),
-            metavar="|".join(about.choices) or REPEATED.get(name) or PLACEHOLDERS.get(kind),
-            help=text,
-        )
+        spellings = {"output": ["-o", "--output"], "k": ["-k", "--k"]}.get(name, [flag(name)])
+        shape = "|".join(about.choices) or REPEATED.get(name) or PLACEHOLDERS.get(kind)
+        action, required = "append" if name in REPEATED else "store", word.endswith("!")
+        group.add_argument(*spellings, dest=name, action=action, required=required, metavar=shape, help=text)
 
 
 def _value(name: str, text: Any, in_job: Any) -> Any:

@@ -1,7 +1,6 @@
 """What each command does with the values that `cli` has parsed."""
 
 import json
-import logging
 import os
 import re
 import sys
@@ -12,17 +11,16 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from dppca_spark import api, files, run
-from dppca_spark.backends import session
-from dppca_spark.backends.failures import process_failures
+from dppca_spark.backends import failures, session
 from dppca_spark.errors import DPPCAError, InputError, OptionError, RunError
 from dppca_spark.ledger.accounts import Ledger
 from dppca_spark.options import FIT_OPTIONS, READING_OPTIONS, Options, Reading
+from dppca_spark.progress import log
 from dppca_spark.release import score, synthetic
 from dppca_spark.report.summary import summary
 from dppca_spark.result import Release
 from dppca_spark.tables import outputs
 
-log = logging.getLogger("dppca_spark")
 Given = dict[str, Any]
 
 
@@ -41,7 +39,7 @@ def execute(given: Given, shown: Callable[[str], str]) -> None:
     try:
         if _yarn_attempt():
             session.current()  # YARN fails an application that has not started Spark after 100 s, or at its end.
-        with process_failures():
+        with failures.process_failures():
             COMMANDS[given["command"]](given, say)
     finally:
         session.stop_own()
@@ -51,10 +49,8 @@ def fit(given: Given, say: Callable[[Any], None]) -> None:
     options: Options = given["options"]
     output, overwrite = _output(given)
     if options.private and not options.release_id and _yarn_attempt() > 1:
-        raise RunError(
-            "YARN has restarted this job, and its first attempt may have spent the budget: see that attempt's "
-            "log. With `ledger` and `release_id`, a restart gets the release that was paid for."
-        )
+        way = "See its log. With `ledger` and `release_id`, a restart gets the release that was paid for."
+        raise RunError(f"YARN has restarted this job, and its first attempt may have spent the budget. {way}")
     try:
         files.check_writable(output, overwrite)
     except InputError:
@@ -77,7 +73,7 @@ def transform(given: Given, say: Callable[[Any], None]) -> None:
     reading = Reading.of(_only(given, *READING_OPTIONS))
     release, (output, overwrite) = Release.load(given["release"]), _output(given)
     engine = outputs.check_table_output(output, overwrite, given.get("engine"), given["input"])
-    scored = score.transform(release, given["input"], given.get("on_invalid"), engine, reading, lazy=True)
+    scored = score.transform(release, given["input"], given.get("on_invalid"), engine, reading, "lazy")
     outputs.write_table(scored, output, overwrite)
     say(f"The scores are in {output}. They are not private: they are as sensitive as the rows.")
 

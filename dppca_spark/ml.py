@@ -15,12 +15,11 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsReader, DefaultP
 from dppca_spark import run, upstream
 from dppca_spark.backends.failures import process_failures
 from dppca_spark.errors import InputError, OptionError, suggestion
-from dppca_spark.options import ABOUT, FIT_OPTIONS, Options, Reading, by_name, reworded
-from dppca_spark.release import score
-from dppca_spark.release.upgrade import FORMAT_VERSION
+from dppca_spark.options import ABOUT, FIT_OPTIONS, Options, by_name, reworded
+from dppca_spark.release import score, upgrade
 from dppca_spark.result import Release
 from dppca_spark.tables.layout import Layout
-from dppca_spark.tables.outputs import with_columns
+from dppca_spark.tables.outputs import Scorer, with_columns
 
 # Each option of a stage, by its name in camel case.
 OPTIONS = {re.sub("_(.)", lambda found: found[1].upper(), name): name for name in FIT_OPTIONS}
@@ -159,8 +158,7 @@ class DPPCAModel(Model, _Stage):
             dataset, shape = release.transform(dataset, self._given("onInvalid")), "replaced"
             layout = Layout.from_facts(score.score_names(release), {}, "skip")
             scorer = score.Linear(np.zeros(k), np.eye(k))
-        names = [self.getOutputCol()] * k
-        return with_columns(dataset, Reading(), None, layout, names, scorer, shape=shape, as_vector=k)
+        return with_columns(dataset, Scorer(layout, scorer, [self.getOutputCol()] * k, as_vector=k), shape)
 
 
 class _Reader(DefaultParamsReader):
@@ -211,7 +209,7 @@ class DPPCA(Estimator[DPPCAModel], _Stage):
         return _Reader(cls)
 
     def write(self) -> Any:
-        self._setDefault(savedFormat=FORMAT_VERSION)
+        self._setDefault(savedFormat=upgrade.FORMAT_VERSION)
         return super().write()
 
     @reworded(_spelled)

@@ -22,10 +22,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, Union, get_args, g
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, InstanceOf, Strict, ValidationError
 
-from dppca_spark import errors, files
+from dppca_spark import files
 from dppca_spark.core.promise import Budget, paper_mu
 from dppca_spark.core.signs import SIGNS, AnySign, CustomSign, Sign
-from dppca_spark.errors import DPPCAError, OptionError, suggestion
+from dppca_spark.errors import WORDING, DPPCAError, OptionError, suggestion
 
 MAX_WIDTH = 4096  # A release grows as the square of its columns.
 MAX_ITEMS = 2**20  # The widest table whose columns can be chosen among.
@@ -462,11 +462,11 @@ def reword(text: str, spell: Callable[[str, Any], str | None]) -> str:
 @contextmanager
 def reworded(spell: Callable[[str, Any], str | None]) -> Iterator[None]:
     """Within it, errors and warnings name options as `spell` does. It also serves as a decorator."""
-    before = errors.WORDING.set(lambda text: reword(text, spell))
+    before = WORDING.set(lambda text: reword(text, spell))
     try:
         yield
     except DPPCAError as error:
         error.args = (reword(str(error), spell),)
         raise
     finally:
-        errors.WORDING.reset(before)
+        WORDING.reset(before)

@@ -11,10 +11,9 @@ from dppca_spark.methods.scores import draw_points
 from dppca_spark.options import Reading
 from dppca_spark.release import loadings, regress, score, synthetic, write_up
 from dppca_spark.release.model import ReleaseData
-from dppca_spark.release.regress import Regression
 from dppca_spark.report import page, summary
 from dppca_spark.tables.layout import Layout
-from dppca_spark.tables.outputs import with_columns
+from dppca_spark.tables.outputs import Scorer, with_columns
 
 
 class Release(ReleaseData):
@@ -73,7 +72,7 @@ class Release(ReleaseData):
         >>> list(release.transform(table).columns)
         ['a', 'b', 'c', 'pc1', 'pc2']
         """
-        return score.transform(self, table, on_invalid, engine, Reading.of(reading), lazy=False)
+        return score.transform(self, table, on_invalid, engine, Reading.of(reading), "added")
 
     def inverse_transform(self, scores: Any) -> Any:
         """The rows that these scores stand for, in the columns' own units.
@@ -85,7 +84,7 @@ class Release(ReleaseData):
         True
         """
         layout, rebuilt = Layout.from_facts(score.score_names(self), {}, "skip"), score.rebuilder(self)
-        return with_columns(scores, Reading(), None, layout, self.columns, rebuilt, shape="replaced")
+        return with_columns(scores, Scorer(layout, rebuilt, self.columns), "replaced")
 
     def reconstruction_error(
         self, table: Any, on_invalid: str | None = None, engine: str | None = None, **reading: Any
@@ -97,9 +96,9 @@ class Release(ReleaseData):
         >>> release.reconstruction_error(table.to_numpy()[:5]).shape
         (5,)
         """
-        how, errors = Reading.of(reading), score.residual(self)
-        layout = score.scoring_layout(self, on_invalid)
-        return with_columns(table, how, engine, layout, ["reconstruction_error"], errors, shape="series")
+        errors = score.residual(self)
+        scorer = Scorer(score.scoring_layout(self, on_invalid), errors, ["reconstruction_error"])
+        return with_columns(table, scorer, "series", Reading.of(reading), engine)
 
     def with_k(self, k: int | float) -> Self:
         """The same release with another number of directions.
@@ -189,7 +188,7 @@ class Release(ReleaseData):
         """
         return synthetic.describe(self)
 
-    def regress(self, target: str, k: int | None = None, predictors: Any = None) -> Regression:
+    def regress(self, target: str, k: int | None = None, predictors: Any = None) -> regress.Regression:
         """A linear model of one column on others. It is as private as the release.
 
         Args:

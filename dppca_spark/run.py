@@ -1,9 +1,6 @@
 """One fit, from table to release: what is checked, charged, measured and stored, and in which order."""
 
-from __future__ import annotations
-
 import hashlib
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -21,10 +18,10 @@ from dppca_spark.core.promise import Promise
 from dppca_spark.core.table import PrivateTable
 from dppca_spark.errors import DPPCAError, NotReady, OptionError, RunError, warn
 from dppca_spark.ledger.accounts import Charge, Ledger, Request
+from dppca_spark.methods import exact
 from dppca_spark.methods import fit as methods
-from dppca_spark.methods.exact import exact
 from dppca_spark.options import Options
-from dppca_spark.release.model import ReleaseData
+from dppca_spark.progress import log
 from dppca_spark.release.write_up import check_columns, check_earlier, identity, start_of, write_up
 from dppca_spark.result import Release
 from dppca_spark.tables.keys import key_of
@@ -32,10 +29,7 @@ from dppca_spark.tables.layout import Selection
 from dppca_spark.tables.opening import describe_input, named_version, open_table
 from dppca_spark.upstream import check_frame
 
-log = logging.getLogger("dppca_spark")
-
 _STORED = "The ledger's stored release"
-_SPENT = "The ledger's charge stays spent."
 
 
 def fit(
@@ -81,19 +75,13 @@ class _Run:
         self._charge: Charge | None = None
         given = {"start_from": options.start_from, "align_to": options.align_to}
         named = {role: loaded(release) for role, release in given.items() if release is not None}
-        self._earlier: list[tuple[str, ReleaseData]] = [
-            *named.items(),
-            *(("upstream", one) for one in upstream),
-        ]
+        self._earlier = [*named.items(), *(("upstream", one) for one in upstream)]
         self._start = start = named.get("start_from")
         terms = self._ledger.terms() if self._ledger else None
-        self._options = options.resolved(
-            neighbors=terms.neighbors if terms else None,
-            delta=terms.delta if terms else None,
-            estimator=start.estimator if start else None,
-            per_unit=start.privacy.get("per_unit") if start and start.privacy else None,
-        )
-        self._partition_by = terms.partition_by if terms else None
+        lent: dict[str, Any] = {"neighbors": terms.neighbors, "delta": terms.delta} if terms else {}
+        if start and start.privacy:
+            lent |= {"estimator": start.estimator, "per_unit": start.privacy["per_unit"]}
+        self._options, self._partition_by = options.resolved(**lent), terms.partition_by if terms else None
         self._partition = None if options.partition is None else key_of(options.partition)
 
     def release(self, engine: str | None) -> Release:
@@ -102,8 +90,7 @@ class _Run:
         if not options.private:
             backend, layout = self._open(selection, engine)
             passes = Passes(backend, layout)
-            found = exact(passes, options)
-            return self._written_up(found, layout, None, passes.people, set())
+            return self._written_up(exact.exact(passes, options), layout, None, passes.people, set())
         promise = Promise(
             float(options.epsilon or 0),
             float(options.delta or 0),
@@ -129,9 +116,8 @@ class _Run:
         options, ledger = self._options, self._ledger
         backend, layout = self._open(selection, engine)
         held = {identity(one) for _, one in self._earlier if ledger and ledger.holds(one.provenance or {})}
-        table = PrivateTable(
-            backend, layout, promise, partial(self._pay, layout.columns), options.spatial_sign
-        )
+        pay = partial(self._pay, layout.columns)
+        table = PrivateTable(backend, layout, promise, pay, options.spatial_sign)
         with self._once_charged(table):
             found = methods.fit(table, options, start_of(self._start) if self._start else None)
             release = self._written_up(found, table.cells, table.receipt(), round(table.n), held)
@@ -145,9 +131,7 @@ class _Run:
         """What is to be read. A fit keeps to the labels and columns that its start has found or chosen."""
         options, start, column = self._options, self._start, self._partition_by
         if column in {*(options.columns or ()), *(options.categories or ())}:
-            raise OptionError(
-                f'Column "{column}" is the ledger\'s partition column, so it cannot be a feature.'
-            )
+            raise OptionError(f'The ledger is partitioned by "{column}", so that cannot be a feature.')
         if options.partition and options.partition.startswith(f"{column}="):
             raise OptionError(f'`partition` takes the value alone. Leave out "{column}=".')
         selection = Selection.of(options, column, known=start and vars(start))
@@ -200,18 +184,18 @@ class _Run:
                 yield
         except NotReady:
             if self._ledger and self._charge:
-                self._ledger.not_ready(
-                    self._charge, list(map(_cost, table.receipt()["steps"][len(self._charge.counts) :]))
-                )
+                drawn = table.receipt()["steps"][len(self._charge.counts) :]
+                self._ledger.not_ready(self._charge, list(map(_cost, drawn)))
             raise
         except BaseException as error:
             if self._charge is None:
                 raise
             kept = self._options.release_id and table.spent
             retry = "A rerun with this `release_id` finishes for free." if kept else "A retry pays again."
+            advice = f"The ledger's charge stays spent. {retry}"
             if isinstance(error, DPPCAError):
-                raise RunError(f"{error} {_SPENT} {retry}") from None
-            log.warning("%s %s", _SPENT, retry)  # An interrupt, or a fault of our own.
+                raise RunError(f"{error} {advice}") from None
+            log.warning(advice)  # An interrupt, or a fault of our own.
             raise
 
     def _written_up(self, found: Any, layout: Any, privacy: Any, n: int, held: set[str]) -> Release:
@@ -234,10 +218,5 @@ class _Run:
 
 def _cost(step: dict[str, Any]) -> dict[str, Any]:
     """A step as the ledger keeps it."""
-    name, sensitivity, sigma = step["name"], step["sensitivity"], step["sigma"]
-    return {
-        "name": name,
-        "sensitivity": sensitivity,
-        "sigma": sigma,
-        "mu_squared": (sensitivity / sigma) ** 2,
-    }
+    kept = {key: step[key] for key in ("name", "sensitivity", "sigma")}
+    return kept | {"mu_squared": (step["sensitivity"] / step["sigma"]) ** 2}

@@ -1,13 +1,11 @@
 """A scikit-learn transformer that stands in for `sklearn.decomposition.PCA`. Needs the `sklearn` extra."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -16,10 +14,10 @@ from sklearn.utils import validation
 from dppca_spark import errors, run, upstream
 from dppca_spark.backends.failures import process_failures
 from dppca_spark.methods.wide import USUAL_COLUMNS
-from dppca_spark.options import FIT_OPTIONS, MAX_WIDTH, ONLY_GDPPCA, Options, Reading, column_name, reworded
+from dppca_spark.options import FIT_OPTIONS, MAX_WIDTH, ONLY_GDPPCA, Options, column_name, reworded
 from dppca_spark.release import score
 from dppca_spark.result import Release
-from dppca_spark.tables.outputs import with_columns
+from dppca_spark.tables.outputs import Scorer, with_columns
 
 BEFORE_1_6 = not hasattr(validation, "validate_data")  # That version renamed the checks of the input.
 # scikit-learn's interface settles the first four. Long form would not give a row for each row of X.
@@ -111,13 +109,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     __init__.__signature__ = _with_options(inspect.signature(__init__))  # type: ignore[attr-defined]
 
     @_in_its_terms()
-    def __sklearn_clone__(self) -> PCA:
+    def __sklearn_clone__(self) -> Self:
         """A search clones before it fits, and would turn a refusal in `fit` into a score of NaN."""
         upstream.check_search(self.method in (None, "private"), self.public_steps)
         return super().__sklearn_clone__()
 
     @_in_its_terms()
-    def fit(self, X: Any, y: Any = None) -> PCA:
+    def fit(self, X: Any, y: Any = None) -> Self:
         """Make a release from a DataFrame, an array or a sparse matrix. It spends `epsilon` anew, and ignores y."""
         X = self._validated(X, reset=True)
         if not isinstance(self.whiten, bool | np.bool_):
@@ -162,8 +160,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             layout = layout.renamed(dict(zip(self._names, _names_of(X), strict=True)))
         elif not release.column_choice and list(layout.sources) != self._names:
             X = X[:, [self._names.index(name) for name in layout.sources]]
-        names, scorer = score.score_names(release), score.scorer(release)
-        scores = np.array(with_columns(X, Reading(), None, layout, names, scorer, shape="replaced"), float)
+        scorer = Scorer(layout, score.scorer(release), score.score_names(release))
+        scores = np.array(with_columns(X, scorer, "replaced"), float)
         if self.whiten:
             scores /= self._deviations()
         return scores.astype(np.result_type(_float_type(X, release), self.components_), copy=False)

@@ -59,10 +59,11 @@ def check_search(private: bool, public_steps: Any) -> None:
         # In a worker process of scikit-learn, only the call that fits one candidate is on the stack.
         candidate = frame.f_code.co_name == "_fit_and_score" and frame.f_locals.get("parameters")
         if candidate or frame.f_globals.get("__name__", "").startswith(SEARCH_MODULES):
-            raise OptionError(
-                "A search chooses options by exact scores on the rows, which voids the guarantee. Choose them on "
-                "public data and fit once. If these rows are public, declare that with `public_steps=True`."
+            cause = "A search chooses options by exact scores on the rows, which voids the guarantee."
+            way = (
+                "Choose them on public data and fit once. If these rows are public, pass `public_steps=True`."
             )
+            raise OptionError(f"{cause} {way}")
 
 
 def check_steps(options: Options) -> list[Any]:

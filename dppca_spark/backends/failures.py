@@ -106,8 +106,7 @@ def _explained(error: Exception, source: str, causes: dict[str, str]) -> DPPCAEr
         text, error_class = str(error), _error_class(error)
     except Exception:  # Both ask the JVM, which may have died of this error.
         return RunError(_JVM_GONE)
-    tagged = text.split(TAG)
-    if len(tagged) > 3:
+    if len(tagged := text.split(TAG)) > 3:
         return getattr(errors, tagged[1], InputError)(tagged[2])
     kind, cause = _cause(text, error_class, source, causes)
     if os.environ.get(SHOW_MESSAGES) == "1":

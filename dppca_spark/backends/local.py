@@ -110,9 +110,8 @@ class _Packets:
                 self.places[int(packet.bucket)].append((task, self._file.tell(), len(data)))
                 self._file.write(data)
             except OSError as error:
-                raise RunError(
-                    f"Cannot write a temporary file: {error.strerror}. Point TMPDIR at a disk with room for the table."
-                ) from None
+                way = "Point TMPDIR at a disk with room for the table."
+                raise RunError(f"Cannot write a temporary file: {error.strerror}. {way}") from None
 
     def read(self, buckets: Iterable[int]) -> Iterator[Packet]:
         for bucket in buckets:

@@ -4,8 +4,6 @@ The total is fixed beforehand. Then a step and its share may follow from earlier
 still one Gaussian mechanism with that total (Smith and Thakurta 2022).
 """
 
-from __future__ import annotations
-
 import io
 import math
 from collections import deque
@@ -20,6 +18,7 @@ from dppca_spark.errors import RunError
 _ROUND_UP = 1 + 1e-13
 """Each sigma is raised by far more than the rounding in the few operations that give it."""
 _NOTHING_LEFT = 1e-9
+Answer = Callable[[Callable[[np.ndarray], np.ndarray], float], np.ndarray]
 
 
 class Step(NamedTuple):
@@ -66,12 +65,7 @@ class Accountant:
         return self.left < _NOTHING_LEFT
 
     def release(
-        self,
-        name: str,
-        sensitivity: float,
-        share: float,
-        moved: int,
-        answer: Callable[[Callable[[np.ndarray], np.ndarray], float], np.ndarray],
+        self, name: str, sensitivity: float, share: float, moved: int, answer: Answer
     ) -> tuple[np.ndarray, float]:
         """Pay for a step, and return its answer and its sigma. `answer` gets the way to add noise, and that sigma.
 
@@ -102,8 +96,6 @@ class Accountant:
 
     def _replayed(self, step: Step) -> np.ndarray:
         if not self._answers or self._answers.popleft() != self._tag(step):
-            raise RunError(
-                "The ledger holds sums that an earlier run with this release ID paid for, but they do not fit "
-                "this run. Use that run's columns, earlier releases and version, or another `release_id`."
-            )
+            way = "Use that run's columns, earlier releases and version, or another `release_id`."
+            raise RunError(f"The sums that an earlier run with this ID paid for do not fit this run. {way}")
         return self._answers.popleft()

@@ -78,9 +78,7 @@ def _named(cells: Cells, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray,
     for place, labels in enumerate(map(pc.dictionary_encode, cells.labels(batch))):
         known = pc.is_valid(labels.dictionary).take(labels.indices).fill_null(False)
         records.append(np.flatnonzero(known.to_numpy(zero_copy_only=False)))
-        codes.append(
-            labels.indices.filter(known).to_numpy().astype(np.int64) + sum(len(one) for one in names)
-        )
+        codes.append(labels.indices.filter(known).to_numpy().astype(np.int64) + sum(map(len, names)))
         names.append(pc.binary_join_element_wise(str(place), labels.dictionary.cast(pa.string()), ":"))
     return np.concatenate(records), np.concatenate(codes), pa.concat_arrays(names)
 

@@ -41,9 +41,7 @@ def noisy(sums: np.ndarray, sigma: float, spacing: float) -> np.ndarray:
     Both are exact floats, so their float sum is a function of their true sum and shows nothing more.
     """
     if not (np.isfinite(sums).all() and 0 < 2**20 * spacing <= sigma <= 2**47 * spacing < math.inf):
-        raise RunError(
-            "A sum or its noise scale is out of range, so nothing was released. Please report this."
-        )
+        raise RunError("A sum or its noise is out of range, so nothing was released. Please report this.")
     return np.rint(sums / spacing) * spacing + draw(sigma / spacing, len(sums)) * spacing
 
 

@@ -5,8 +5,6 @@ Phi(mu/2 - epsilon/mu) - e^epsilon Phi(-mu/2 - epsilon/mu) <= delta (Balle and W
 up over steps and releases (Dong, Roth and Su 2022).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,9 +37,7 @@ class Budget:
         if not (_is_number(self.epsilon) and 1e-6 <= self.epsilon <= 1e6):
             raise OptionError(f"`epsilon` must be a number from 1e-6 to 1e6, not {self.epsilon!r}.")
         if not (_is_number(self.delta) and 1e-300 <= self.delta < 1):
-            raise OptionError(
-                f"`delta` must be a number above 0 and below 1, such as 1e-6, not {self.delta!r}."
-            )
+            raise OptionError(f"`delta` must be above 0 and below 1, such as 1e-6, not {self.delta!r}.")
 
     @property
     def mu(self) -> float:
@@ -95,10 +91,8 @@ def paper_mu(budget: Budget, rows: int = 0) -> float:
     sensitivity = 2 * math.sqrt(2) + 2 * KERNEL_ERROR * rows
     mu = sensitivity * budget.epsilon / (4 * math.sqrt(2 * math.log(1.25 / budget.delta)))
     if mu > budget.mu:
-        raise OptionError(
-            f"The paper's noise is too small for epsilon {budget.epsilon:g} and delta {budget.delta:g}: the "
-            'guarantee would not hold. Use `calibration="analytic"`.'
-        )
+        cause = f"The paper's noise is too small for epsilon {budget.epsilon:g} and delta {budget.delta:g}"
+        raise OptionError(f'{cause}: the guarantee would not hold. Use `calibration="analytic"`.')
     return mu
 
 

@@ -84,10 +84,8 @@ class CustomSign:
             xi = np.broadcast_to(np.asarray(self.xi(r), dtype=np.float64), r.shape)
         except Exception as error:
             # Only its type is passed on, as its message may quote a distance.
-            raise OptionError(
-                f"The sign's xi raised {type(error).__name__}. It must map a numpy array of distances to one of "
-                "lengths; wrap a function of single numbers in numpy.vectorize(f, otypes=[float])."
-            ) from None
+            way = "It must map an array of distances to one of lengths, as numpy.vectorize(f) does."
+            raise OptionError(f"The sign's xi raised {type(error).__name__}. {way}") from None
         return np.where(np.isfinite(xi), np.clip(xi, 0.0, self.bound), 0.0) / self.bound
 
 

@@ -57,9 +57,8 @@ class Summation:
 
     def __init__(self, queries: Sequence[RowQuery], width: int, wide: bool) -> None:
         self.queries, self._width = queries, width
-        self.uses_groups = any(
-            getattr(getattr(one, "function", None), "uses_groups", False) for one in queries
-        )
+        functions = [getattr(query, "function", None) for query in queries]
+        self.uses_groups = any(getattr(function, "uses_groups", False) for function in functions)
         trial: Any = np.tile(_TRIAL_CELLS, width)
         if wide:
             from scipy import sparse

@@ -239,13 +239,10 @@ class Ledger:
     def _permission(self, book: Book, entry: Entry) -> Charge:
         until = book.releases[: book.releases.index(entry) + 1]
         counts = [count.model_dump() for one in until if one.id == entry.continues for count in one.counts]
-        standing = book.model_dump(include={"total_epsilon", "delta"}) | {
-            "path": self.path,
-            "id": book.id or self.path,
-            "spent_epsilon": books.epsilon(book, books.loads(until, book.all_add_up)),
-            "unit_spans_partitions": bool(book.partition_by and book.all_add_up),
-            "file": entry.file,
-        }
+        standing = book.model_dump(include={"total_epsilon", "delta"})
+        standing |= {"path": self.path, "id": book.id or self.path, "file": entry.file}
+        standing["spent_epsilon"] = books.epsilon(book, books.loads(until, book.all_add_up))
+        standing["unit_spans_partitions"] = bool(book.partition_by and book.all_add_up)
         return Charge(entry, standing, counts)
 
     def _accept(self, data: bytes, given: Json, exist_ok: bool) -> None:

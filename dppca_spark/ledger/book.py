@@ -285,10 +285,9 @@ def admit(book: Book, request: Request, earlier: Sequence[Entry]) -> Entry:
         f"{LOST_CHARGE} ": earlier and not earlier[-1].not_ready,
         'Some is held for runs that were not ready, which "ledger show" lists. ': held,
     }
-    raise LedgerError(
-        f"This release needs epsilon {request.epsilon:.10g} (delta {request.delta:g}), and the ledger has room "
-        f"for {shown(most, ROUND_FLOOR)}. {''.join(filter(causes.get, causes))}Nothing was spent."
-    )
+    needs = f"This release needs epsilon {request.epsilon:.10g} (delta {request.delta:g})"
+    has, why = shown(most, ROUND_FLOOR), "".join(filter(causes.get, causes))
+    raise LedgerError(f"{needs}, and the ledger has room for {has}. {why}Nothing was spent.")
 
 
 def summary(book: Book, kept: set[str]) -> Json:

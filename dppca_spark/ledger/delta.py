@@ -141,10 +141,9 @@ class DeltaStore:
             reason = " ".join(str(error).splitlines()[:2])[:500]
             if expected.search(reason):
                 return None
-            raise (InputError if _LASTING.search(type(error).__name__ + reason) else files.Outage)(
-                f'Cannot use the ledger "{self.location}": {reason.rstrip(". ")}. '
-                "Check the name, your access to it, and that the Spark session has Delta Lake."
-            ) from None
+            kind = InputError if _LASTING.search(type(error).__name__ + reason) else files.Outage
+            way = "Check the name, your access to it, and that the Spark session has Delta Lake."
+            raise kind(f'Cannot use the ledger "{self.location}": {reason.rstrip(". ")}. {way}') from None
 
 
 def _digest(data: bytes) -> str:

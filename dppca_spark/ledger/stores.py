@@ -46,10 +46,8 @@ class Store(Protocol):
 
 
 def unsafe(path: str, cause: str) -> InputError:
-    return InputError(
-        f'"{path}" cannot hold a ledger: {cause}, so runs could overspend together. Keep the ledger in a Delta '
-        "table (table:catalog.schema.name), at an s3://, az:// or gs:// URI, or on a local disk or NFS with locking."
-    )
+    places = "a Delta table (table:catalog.schema.name), S3, Azure, Google Cloud, a local disk or locking NFS"
+    return InputError(f'"{path}" cannot hold a ledger: {cause}, so runs could overspend. Use {places}.')
 
 
 def winners(write: Callable[[], bool], racers: int) -> int:

@@ -4,13 +4,11 @@
 how directions, shares and errors follow from it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -56,7 +54,7 @@ class Signs(NamedTuple):
     """The relative error of each scale that was measured."""
 
     @classmethod
-    def stored(cls, release: Any) -> Signs:
+    def stored(cls, release: Any) -> Self:
         """Of a release. Older ones state the noise only for each eigenvalue."""
         stated, ones = release.diagnostics, np.ones(len(release.columns))
         noise = ones * stated.get("column_noise", math.sqrt(np.max(stated.get("noise") or 0.0)))
@@ -220,11 +218,9 @@ def about_columns(signs: Signs, placed: Placed, spherical: bool = True) -> list[
         expected = proportions((sizes / sizes.max()) ** 2) * np.trace(signs.matrix)
         skewed = np.diag(signs.matrix) + LIKELY * signs.noise**2 < _UNDERWEIGHT * expected
         cases += [("not_ordinary", skewed, "are very skewed, so the directions differ from ordinary PCA's")]
-    return [
-        Finding(code, f"These columns {what}: {quoted(names)}. {FOR_ORDINARY}", names)
-        for code, marked, what in cases
-        if (names := tuple(compress(signs.columns, marked)))
-    ]
+    named = [(code, what, tuple(compress(signs.columns, marked))) for code, marked, what in cases]
+    text = "These columns {}: {}. " + FOR_ORDINARY
+    return [Finding(code, text.format(what, quoted(names)), names) for code, what, names in named if names]
 
 
 def drifted(how: str) -> Finding:

@@ -5,8 +5,6 @@ edges are the first one's quantiles. A fit with `start_from` keeps the earlier e
 counts, and their noise averages out.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -103,13 +101,7 @@ Margins = dict[str, Margin]
 
 
 def measure(
-    table: PrivateTable,
-    center: np.ndarray,
-    scale: np.ndarray,
-    share: float = SHARE,
-    bound: float = 1.0,
-    categories: Iterable[str] = (),
-    earlier: Margins | None = None,
+    table: PrivateTable, center: Any, scale: Any, share: float, bound: float, categories: Any, earlier: Any
 ) -> Margins:
     """Spend `share` on the margins, given each column's rough mean and deviation. It uses the fit's own sample.
 
@@ -153,11 +145,8 @@ def measure(
 def with_moments(margins: Margins, moments: Moments) -> Margins:
     """The same counts, with curves from these means and deviations. A column without cells has no margin."""
     known = zip(moments.columns, moments.means.tolist(), moments.deviations.tolist(), strict=True)
-    return {
-        name: replace(margins[name], mean=mean, deviation=deviation)
-        for name, mean, deviation in compress(known, moments.present)
-        if name in margins
-    }
+    kept = [one for one in compress(known, moments.present) if one[0] in margins]
+    return {name: replace(margins[name], mean=mean, deviation=deviation) for name, mean, deviation in kept}
 
 
 def pooled(parts: Sequence[Margins | None]) -> Margins:

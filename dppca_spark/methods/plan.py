@@ -1,7 +1,5 @@
 """`plan`: whether a table is large enough for a budget, and the noise to expect. It reads no data."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from dataclasses import asdict, dataclass, replace

@@ -4,8 +4,6 @@ The center is a mean of offsets that are clipped at the median distance, repeate
 it, and out of the matrix.
 """
 
-from __future__ import annotations
-
 import math
 from itertools import compress
 from typing import NamedTuple

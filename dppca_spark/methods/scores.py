@@ -1,7 +1,5 @@
 """What comes after the directions: the variances of the scores, their histogram, and points drawn from it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import replace
@@ -21,9 +19,8 @@ from dppca_spark.options import MAX_CELLS, Options
 _WEIGHTS = {"scale": 0.4, "directions": 0.3, "center": 0.1, "scree": 0.1, "histogram": 0.1}
 """For the parts that the option `shares` does not name."""
 _SIZES = np.exp2(np.arange(-330.0, 331))  # The edges for the scores' sizes.
-_ROOM = (
-    1.2  # A clipping bound lies so far above the last full bin, or an octave if the next one has rows too.
-)
+_ROOM = 1.2
+"""A clipping bound lies so far above the last full bin, or an octave if the next one has rows too."""
 _FEWEST_BINS, _MOST_BINS = 4, 100  # Fewer show no shape, and more are too small to see on a page.
 _BINS_A_ROOT = 1.5  # Times the signal's cube root, the bins at which coarseness and noise harm about equally.
 _FRAME = 3  # Deviations either side of the center, which hold nearly all of a Gaussian score.

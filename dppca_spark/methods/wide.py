@@ -5,8 +5,6 @@ not centered, so they stay sparse. Nor are the columns scaled, so the noise is t
 those between rare columns. Such entries are shrunk towards 0.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any
@@ -45,13 +43,11 @@ _EDGES, _OCTAVE, _EVERYDAY = np.exp2(np.arange(-1600, 1601) / 4), np.ones(5), 10
 _SHARE_RADII = 4  # To measure what clipping took, whole rows are clipped again at so many clipping norms.
 _FAR_EDGES, _FAR_LENGTHS = np.array([4.0, 16.0, 64.0]), np.array([6.0, 24.0, 64.0])
 """In clipping norms: the bins in which rows beyond that are counted, and a length to stand for each."""
-_ALONG_MEAN = (
-    3  # Long rows have more of everything, so what clipping took lies along the mean, about so strongly.
-)
+_ALONG_MEAN = 3
+"""Long rows have more of everything, so what clipping took lies along the mean, about so strongly."""
 _FIRST_BLOCK = 8  # `_shrunk` puts ranks in blocks that double from this size on.
-_STALE = (
-    0.7  # The columns of a start are stale once they hold less than this part of the share that they held.
-)
+_STALE = 0.7
+"""The columns of a start are stale once they hold less than this part of the share that they held."""
 _WEIGHTS = VectorSum(terms.ColumnWeights(), nonnegative=True)
 
 

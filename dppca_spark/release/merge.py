@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dppca_spark.errors import Finding, OptionError, quoted
-from dppca_spark.methods import kendall, margins
+from dppca_spark.methods import frame, kendall, margins
 from dppca_spark.methods.estimate import Estimate
-from dppca_spark.methods.frame import by_name
 from dppca_spark.methods.moments import Moments, pooled
 from dppca_spark.options import MAX_WIDTH, Options
 from dppca_spark.release import cost, loadings, score, write_up
@@ -205,7 +204,7 @@ def _with_ruled_out_labels(part: Moments, other: Moments, layout: Layout) -> Mom
     """
     present = part.present.copy()
     for source in layout.selection.categories:
-        places = by_name(part.columns, layout.columns_of(source))
+        places = frame.by_name(part.columns, layout.columns_of(source))
         own = places[part.present[places] > 0]
         noise = np.linalg.norm((part.mean_noise * part.unit)[own])
         room = max(1 - part.means[own].sum(), 0.0) + _CLEAR_SIGMAS * noise
@@ -308,7 +307,7 @@ def _about_sums(parts: Sequence[Any], estimate: Estimate) -> Iterator[Finding]:
         text = f"Some of {quoted(names)} are in no part together, so their covariance is a guess from the others."
         yield Finding("unshared_columns", f"{text} Fit all parts on the same columns and labels.", names)
     if estimate.estimator == "robust" and len(parts) > 1 and all(one.center is not None for one in parts):
-        centers = [part.center[by_name(part.columns, estimate.columns)] for part in parts]
+        centers = [part.center[frame.by_name(part.columns, estimate.columns)] for part in parts]
         between = np.var(centers * score.factors(estimate) / estimate.diagnostics["clipping"]["radius"], 0)
         # A far narrower column than the others hardly counts, and its center is mostly noise.
         within = np.maximum(np.diag(estimate.matrix), np.diag(estimate.matrix).mean() / 4)

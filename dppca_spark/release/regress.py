@@ -6,14 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from dppca_spark import errors
-from dppca_spark.errors import Finding, OptionError, aligned, printable, quoted, warn
+from dppca_spark.errors import (
+    Finding,
+    OptionError,
+    aligned,
+    printable,
+    quoted,
+    suggestion,
+    warn,
+    whole_number,
+)
 from dppca_spark.methods.frame import TINY, by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Reading, column_name
 from dppca_spark.release import loadings, score
 from dppca_spark.release.model import ReleaseData
-from dppca_spark.tables.outputs import with_columns
+from dppca_spark.tables.outputs import Scorer, with_columns
 
 _MOST_COST = 0.05  # Noise that costs more of R² is worth a warning.
 _HIDDEN = 0.04  # A combination that the noise hides is taken to explain about this share of what is left.
@@ -52,6 +60,7 @@ class Answer:
         return "\n".join(map(printable, [self.caveat, "", *self._lines()] if self.caveat else self._lines()))
 
     def _lines(self) -> list[str]:
+        """The text of this kind of answer."""
         raise NotImplementedError
 
     def _notes(self) -> dict[str, Any]:
@@ -112,8 +121,8 @@ class Regression(Answer):
         center = np.asarray(self.release.center)
         model = score.Linear(center, slopes, self.intercept + center @ slopes)
         layout = score.scoring_layout(self.release, on_invalid)
-        how, needs = Reading.of(reading), self.predictors
-        return with_columns(table, how, engine, layout, ["prediction"], model, needs=needs, shape="series")
+        scorer = Scorer(layout, model, ["prediction"], self.predictors)
+        return with_columns(table, scorer, "series", Reading.of(reading), engine)
 
     def to_dict(self, level: float = 0.9) -> dict[str, Any]:
         """The model as plain values for JSON, with intervals at this `level`.
@@ -154,7 +163,7 @@ def regress(release: ReleaseData, target: Any, k: int | None = None, predictors:
     used = np.setdiff1d(named[deviations[named] > 0], np.array(baselines, int))
     if not len(used):
         raise OptionError(f'There is no other column that varies to predict "{target}" from.')
-    k = None if k is None else errors.whole_number("k", k, 1, len(used))
+    k = None if k is None else whole_number("k", k, 1, len(used))
     units = None if k is None else loadings.scaled_deviations(release, moments)[used]
     standard, r_squared, findings = _solved(moments, place, used, units, k)
     both = np.zeros((2, len(names)))
@@ -199,7 +208,7 @@ def _chosen(release: ReleaseData, target: Any, predictors: Any) -> tuple[int, np
     def places_of(name: Any) -> np.ndarray:
         name = column_name(name) if isinstance(name, tuple) else str(name)
         if name not in known:
-            hint = errors.suggestion(name, known) or f" It has {quoted(release.columns)}."
+            hint = suggestion(name, known) or f" It has {quoted(release.columns)}."
             raise OptionError(f'The release has no column "{name}".{hint}')
         return known[name]
 

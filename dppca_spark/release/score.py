@@ -13,7 +13,7 @@ import numpy as np
 from dppca_spark.errors import OptionError, warn
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.tables.layout import Layout
-from dppca_spark.tables.outputs import with_columns
+from dppca_spark.tables.outputs import Scorer, with_columns
 
 
 @dataclass(frozen=True)
@@ -74,10 +74,10 @@ def scoring_layout(release: ReleaseData, on_invalid: str | None) -> Layout:
     return release.layout(on_invalid or ("error" if cannot_fill else None))
 
 
-def transform(release: Any, table: Any, on_invalid: Any, engine: Any, reading: Any, lazy: bool) -> Any:
-    """The table with its scores. With `lazy`, a stream or DataFrame for `tables.outputs`, of any size."""
+def transform(release: Any, table: Any, on_invalid: Any, engine: Any, reading: Any, shape: str) -> Any:
+    """The table with its scores. The `shape` "lazy" gives a stream or DataFrame for `tables.outputs`, of any size."""
     layout, scores, names = scoring_layout(release, on_invalid), scorer(release), score_names(release)
-    return with_columns(table, reading, engine, layout, names, scores, needs=release.columns, lazy=lazy)
+    return with_columns(table, Scorer(layout, scores, names, release.columns), shape, reading, engine)
 
 
 def residual(release: ReleaseData) -> partial[np.ndarray]:

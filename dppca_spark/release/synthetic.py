@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 
 from dppca_spark.errors import warn, whole_number
 from dppca_spark.methods import margins
-from dppca_spark.methods.margins import LEVELS
 from dppca_spark.release.loadings import frame, moments_of, stable_inverse, valid_correlations
 from dppca_spark.release.model import ReleaseData
 from dppca_spark.release.regress import categories_of, covers_all_rows, places_by_source
@@ -37,7 +36,7 @@ def quantiles_of(release: ReleaseData) -> dict[str, np.ndarray]:
     for name, margin in stored.items():
         found[name] = margin.quantiles()
         if margin.ticks == 1 and np.isin(found[name], (0, 1)).all():  # A flag's mean says all.
-            found[name] = 1.0 * (1 - margin.mean < LEVELS)
+            found[name] = 1.0 * (1 - margin.mean < margins.LEVELS)
     return found
 
 
@@ -117,11 +116,11 @@ class _Sampler:
 
     def _adjust(self, wanted: np.ndarray) -> None:
         """A margin that is not Gaussian weakens its column's correlations. Raise the latent ones by what is lost."""
-        repeats = int(np.clip(_VALUES_AT_ONCE / len(wanted) / len(LEVELS), 1, _MOST_REPEATS))
+        repeats = int(np.clip(_VALUES_AT_ONCE / len(wanted) / len(margins.LEVELS), 1, _MOST_REPEATS))
         aim = wanted.copy()
         for _ in range(_ADJUSTMENTS):
             self._aim_at(aim)
-            trial = self._latent(repeats * len(LEVELS), np.random.default_rng(0))
+            trial = self._latent(repeats * len(margins.LEVELS), np.random.default_rng(0))
             self.latent_quantiles = np.sort(trial, axis=0)[repeats // 2 :: repeats]
             for at, cells in self.margins.items():
                 from_0_to_1 = (cells - cells[0]) / (np.ptp(cells) or 1)

@@ -11,15 +11,13 @@ from typing import Any
 import numpy as np
 
 from dppca_spark.errors import Finding, OptionError, quoted
-from dppca_spark.methods import kendall, margins, wide
+from dppca_spark.methods import frame, kendall, margins, wide
 from dppca_spark.methods.directions import decompose, how_many, principal
 from dppca_spark.methods.estimate import Estimate, Start
-from dppca_spark.methods.frame import by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Options
-from dppca_spark.release import cost, loadings
+from dppca_spark.release import cost, loadings, upgrade
 from dppca_spark.release.model import ReleaseData, plain
-from dppca_spark.release.upgrade import FORMAT_VERSION, NO_PROVENANCE
 from dppca_spark.tables.layout import Layout
 
 _ROUNDING_DEGREES = 1e-4  # Rounding alone can put this angle between two exact fits of one table.
@@ -76,7 +74,7 @@ def write_up(
 
 def release_of(estimate: Estimate, facts: Any, privacy: Any, provenance: Any, findings: Any) -> ReleaseData:
     """The checked release of an estimate and its public `facts`, with its cost and warnings, and these `findings`."""
-    provenance = {**NO_PROVENANCE, "version": import_module("dppca_spark").__version__, **provenance}
+    provenance = {**upgrade.NO_PROVENANCE, "version": import_module("dppca_spark").__version__, **provenance}
     if privacy:
         # The ID follows from noisy values, so that no two fits share it. A merge draws no noise, and can have the
         # values of another merge. So it also follows from all the releases that it lists.
@@ -85,7 +83,7 @@ def release_of(estimate: Estimate, facts: Any, privacy: Any, provenance: Any, fi
         provenance["id"] = hashlib.sha256(json.dumps(plain(values)).encode()).hexdigest()[:32]
         privacy = {**privacy, **cost.with_earlier(privacy, provenance)}
     content = facts | _results(estimate) | {"privacy": privacy, "provenance": provenance}
-    content |= {"format_version": FORMAT_VERSION, "alignment": None, "warnings": []}
+    content |= {"format_version": upgrade.FORMAT_VERSION, "alignment": None, "warnings": []}
     content["estimator"] = estimate.estimator if privacy else None
     content["moments"] = estimate.moments and estimate.moments.to_dict()
     content["margins"] = margins.to_dict(estimate.margins) if estimate.margins else None
@@ -155,7 +153,7 @@ def is_standardized(release: ReleaseData) -> bool:
 def public_scale(release: ReleaseData, columns: Sequence[str]) -> np.ndarray:
     """The divisor that the user gave for each of these columns, or NaN."""
     given = release.diagnostics.get("public_scale") or [None] * len(release.columns)
-    return np.array([*given, None], float)[by_name(release.columns, columns)]
+    return np.array([*given, None], float)[frame.by_name(release.columns, columns)]
 
 
 def with_k(release: ReleaseData, k: int | float) -> ReleaseData:
@@ -280,7 +278,7 @@ def _public_only(cause: str) -> Finding:
 
 def _directions_over(release: ReleaseData, columns: Sequence[str]) -> np.ndarray:
     """Its directions over these columns, with 0 for one that it lacks."""
-    return np.vstack([release.directions, np.zeros(release.k)])[by_name(release.columns, columns)]
+    return np.vstack([release.directions, np.zeros(release.k)])[frame.by_name(release.columns, columns)]
 
 
 def _alignment(release: ReleaseData, reference: ReleaseData) -> Any:

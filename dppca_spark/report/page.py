@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from dppca_spark.errors import OptionError, plot_extra, printable, shortened
-from dppca_spark.release import loadings, synthetic
+from dppca_spark.release import loadings, records, synthetic
 from dppca_spark.release.model import ReleaseData
-from dppca_spark.release.records import ABOUT_PRIVACY
 from dppca_spark.report import summary
 
 _MOST_BARS = 3  # With more directions than this, the loadings are a heat map.
@@ -42,7 +41,7 @@ def render(release: ReleaseData) -> str:
     environment = plot_extra("jinja2").Environment(autoescape=True, trim_blocks=True)
     environment.finalize = lambda value: printable(value) if type(value) is str else value
     environment.globals.update(summary=summary, shortened=shortened, svg=partial(_svg, release))
-    environment.globals.update(ABOUT_PRIVACY=ABOUT_PRIVACY, MOST_BARS=_MOST_BARS)
+    environment.globals.update(ABOUT_PRIVACY=records.ABOUT_PRIVACY, MOST_BARS=_MOST_BARS)
     folder = resources.files("dppca_spark.report")
     template, style = ((folder / name).read_text("utf-8") for name in ("page.html", "page.css"))
     pictures = list(synthetic.pictures(release))

@@ -310,18 +310,21 @@ def selected(column: pa.Array, key: str, name: str) -> np.ndarray:
     raise OptionError(f'`partition="{key}"` is not a value that column "{name}", of type {kind}, can hold.')
 
 
-def require_column(column: str, names: Sequence[str]) -> None:
-    if list(names).count(column) != 1:
-        hint = suggestion(column, set(names) - {column}) or " For key=value folders, name the one above them."
+def require_partition(schema: pa.Schema, column: str, key: str) -> None:
+    """Refuse a table without this column, or whose column's type cannot hold the key."""
+    if schema.names.count(column) != 1:
+        hint = (
+            suggestion(column, set(schema.names) - {column}) or " For key=value folders, name their parent."
+        )
         raise InputError(f'The table needs one column "{column}", by which the ledger is partitioned.{hint}')
+    selected(pa.nulls(0, schema.field(column).type), key, column)
 
 
 def in_partition(table: cells.Stream, column: str | None, key: str | None) -> cells.Stream:
     """The rows that have this key in this column, if both are given."""
     if column is None or key is None:
         return table
-    require_column(column, table.schema.names)
-    selected(pa.nulls(0, table.schema.field(column).type), key, column)
+    require_partition(table.schema, column, key)
 
     def filtered(piece: cells.Piece, names: Sequence[str]) -> cells.Batches:
         for batch in piece(list(dict.fromkeys([*names, column]))):

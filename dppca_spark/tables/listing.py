@@ -71,14 +71,9 @@ class Source:
     def scheme(self) -> str:
         return scheme_of(self.name) if self.kind == "path" else self.kind
 
-    @property
-    def openable(self) -> bool:
-        """Whether this process can open it without Spark."""
-        return self.denial is None
-
     @cached_property
     def denial(self) -> str | None:
-        """Why it cannot. Perhaps only Spark has the credentials, or for HDFS the library."""
+        """Why this process cannot open it, if so. Perhaps only Spark has the credentials, or HDFS's library."""
         if self.kind != "path":
             return f"Only Spark can open {self}."
         try:

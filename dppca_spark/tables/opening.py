@@ -1,7 +1,5 @@
 """From whatever a user passes to a backend and a layout: the choice of the reader and of the engine."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import re
@@ -24,13 +22,7 @@ from dppca_spark.tables.listing import named_version as named_version
 SMALL_BYTES = 256 << 20
 """Local files up to this size are read in this process sooner than a JVM starts and reads them."""
 TEXT_OPTIONS = ("delimiter", "encoding", "decimal", "skip_rows", "names", "escape")
-_PLATFORMS = {
-    "SPARK_REMOTE",
-    "DATABRICKS_RUNTIME_VERSION",
-    "PYSPARK_GATEWAY_PORT",
-    "MASTER",
-    "SPARK_CONF_DIR",
-}
+_PLATFORMS = "SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION", "PYSPARK_GATEWAY_PORT", "MASTER", "SPARK_CONF_DIR"
 """Environment variables which show that Spark has been set up for this job."""
 _SPARK_TAKES = {"csv": TEXT_OPTIONS[:3], "json": TEXT_OPTIONS[1:3], "xml": TEXT_OPTIONS[1:3]}
 Opened = tuple[Any, bool]
@@ -70,7 +62,7 @@ def open_rows(source: Any, reading: Any, selection: Selection, engine: Any, for_
         stream = source if isinstance(source, Stream) else memory.as_stream(source, selection, reading.where)
         return keys.in_partition(stream, selection.partition_by, selection.partition), on_spark
     if engine != "local" and "PYSPARK_GATEWAY_PORT" in os.environ:
-        spark().start()  # YARN gives a driver 100 s to start Spark, and a store can take longer to list.
+        spark().current()  # YARN gives a driver 100 s to start Spark, and a store can take longer to list.
     place = _with_format(Source.of(source, reading.format))
     need = _needs_sparks_reader(place, reading)
     # A format that is named asks for Spark's reader, which splits CSV. Ours is the better for local Parquet.
@@ -121,8 +113,8 @@ def _open_files(place: Source, reading: Any, selection: Selection, engine: Any, 
     first = (found.files or found.others)[0]
     if _is_text(first):
         text, delimiter = csv.open_csv(found, reading, selection)
-        how = (selection, reading.where, reading.decimal, delimiter)
-        types = survey.survey(_backend(text, on_spark), text.schema.names, first.folders, *how)
+        backend = _backend(text, on_spark)
+        types = survey.survey(backend, text.schema.names, first.folders, selection, reading, delimiter)
         table = replace(types, encoding_assumed=reading.encoding is None).applied(text)
     else:
         _refuse_given(reading, TEXT_OPTIONS, "Parquet or Feather")
@@ -150,7 +142,7 @@ def _with_format(source: Source) -> Source:
     """A Delta table's folder needs no format, nor does a CSV file that only Spark can open."""
     if source.format or source.kind != "path":
         return source
-    if not source.openable:
+    if source.denial:
         return replace(source, format="csv") if listing.named_csv(source.name) else source
     filesystem, path = locate(source.name)
     return replace(source, format="delta") if listing.is_log(filesystem, f"{path}/_delta_log") else source

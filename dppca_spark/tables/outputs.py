@@ -25,6 +25,7 @@ import pyarrow.parquet as pq
 
 from dppca_spark import files
 from dppca_spark.errors import InputError, OptionError, warn
+from dppca_spark.options import Reading
 from dppca_spark.tables import cells, listing, memory, parquet
 from dppca_spark.tables.cells import Batches, Stream
 from dppca_spark.tables.layout import PACKED, Layout, Selection, require_columns, require_unique
@@ -42,8 +43,13 @@ class Scorer:
 
     layout: Layout
     function: Callable[[Any], np.ndarray]
+    """It gets the release's columns, with NaN for a missing cell. If they were chosen from a wide table, it gets
+    sparse rows, in which the table's other columns follow."""
     names: Sequence[str]
-    needs: Collection[str] | None
+    needs: Collection[str] | None = None
+    """The columns that the function uses, if not all."""
+    as_vector: int = 0
+    """On Spark, the length of one ML vector that holds the results."""
     targets: Any = None
     """For each column that is read, its place among the function's."""
     width: int = 0
@@ -108,29 +114,14 @@ class Scorer:
             yield pa.record_batch([ids.take(some), *_nullable(self.of_rows(rows[some]))], [unit, *self.names])
 
 
-def with_columns(
-    source: Any,
-    reading: Any,
-    engine: str | None,
-    layout: Layout,
-    names: Sequence[str],
-    function: Callable[[Any], np.ndarray],
-    needs: Collection[str] | None = None,
-    shape: str = "added",
-    as_vector: int = 0,
-    lazy: bool = False,
-) -> Any:
-    """The table with the columns `names`, which `function` computes from its rows. Long form gives a row a unit.
+def with_columns(source: Any, scorer: Scorer, shape: str, reading: Any = None, engine: Any = None) -> Any:
+    """The table with the columns that the scorer computes from its rows. Long form gives a row a unit.
 
-    The function gets the release's columns, with NaN for a missing cell. If they were chosen from a wide table,
-    it gets sparse rows, in which the table's other columns follow. It may say which columns it `needs`.
-
-    The `shape` is "added" (the table with more columns), "series" (one number a row) or "replaced" (without the
-    columns that were read). An array always gives an array. On Spark, `as_vector` is the length of one ML vector
-    that holds the results. `lazy` gives a Stream in place of an Arrow table.
+    The `shape` is "added" (the table with more columns), "lazy" (the same, but a Stream in place of an Arrow table),
+    "series" (one number a row) or "replaced" (without the columns that were read). An array always gives an array.
     """
     kind = "arrow" if is_input(source) else memory.table_kind(source)
-    scorer = Scorer(layout, function, names, needs)
+    reading, names = reading or Reading(), scorer.names
     if kind == "array":
         scorer, source = _by_position(scorer, memory.as_matrix(source))
     else:
@@ -139,7 +130,7 @@ def with_columns(
     features = [name for name in layout.reads if name not in layout.selection.roles]
     selection = replace(layout.selection, columns=tuple(features))
     table, on_spark = open_rows(source, reading, selection, engine)
-    adds = kind != "array" and (shape == "added" or (shape == "series" and on_spark))
+    adds = kind != "array" and (shape in ("added", "lazy") or (shape == "series" and on_spark))
     kept = [unit] if unit else table.schema.names if adds else []
     _check(table, scorer, features, kept)
     if on_spark and isinstance(table, Stream):
@@ -148,10 +139,10 @@ def with_columns(
     if on_spark and unit:
         return spark().by_unit(table, layout.reads, unit, names, layout.ids, scorer.by_unit)
     if on_spark:
-        return spark().with_columns(table, layout.reads, names, scorer, shape == "replaced", as_vector)
+        return spark().with_columns(table, layout.reads, names, scorer, shape == "replaced", scorer.as_vector)
     # A pandas frame keeps its own columns, which need not pass through Arrow.
     scored = _scored(table, scorer, kept if unit or kind == "arrow" else [])
-    if lazy:
+    if shape == "lazy":
         return scored
     result = pa.Table.from_batches(scored.batches(()), scored.schema)
     table.check_unchanged()
@@ -250,7 +241,7 @@ def check_table_output(output: str, overwrite: bool, engine: str | None, source:
     place = Source.of(output)
     if is_input(source) and _overlaps(place, Source.of(source)):
         raise InputError(f"The output {place} is the input, holds it or lies in it. Choose another place.")
-    if place.openable and not place.format:
+    if not (place.denial or place.format):
         _check_path(output, overwrite)
         return engine
     if place.kind == "jdbc" or _is_csv(place) or engine == "local":

@@ -3,7 +3,6 @@
 No row may decide a type, so Spark's type inference is always off.
 """
 
-import logging
 import os
 import re
 import secrets
@@ -21,21 +20,19 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, StringType, StructField, StructType
 
-from dppca_spark.backends.failures import guarded
-from dppca_spark.backends.local import count_records
+from dppca_spark.backends import failures, local
 from dppca_spark.backends.session import current
 from dppca_spark.backends.spark import FilesBackend
 from dppca_spark.errors import InputError, OptionError
 from dppca_spark.files import locate, masked
 from dppca_spark.options import Reading
+from dppca_spark.progress import log
+from dppca_spark.tables import layout, survey
 from dppca_spark.tables.cells import Batches, Stream
-from dppca_spark.tables.layout import Selection, require_unique
 from dppca_spark.tables.listing import FILE_FORMATS, WILDCARD, Source, named_csv, named_version
 from dppca_spark.tables.spark_frames import Frame, by_unit, mapped, of_frame, of_stream, watch, with_columns
-from dppca_spark.tables.survey import are_words, survey
 
-__all__ = ["Frame", "by_unit", "of_frame", "of_stream", "with_columns"]
-start = current
+__all__ = ["Frame", "by_unit", "current", "of_frame", "of_stream", "with_columns"]
 
 _TEXT_FORMATS = ("csv", "json", "xml")
 _AS_TEXT = {"inferschema": "false", "primitivesasstring": "true", "infertimestamp": "false"}
@@ -78,12 +75,12 @@ def files_backend(stream: Stream) -> FilesBackend:
 def executors_can_read(stream: Stream) -> bool:
     """Whether the executors' Python can open the files. It may lack credentials that the driver and the JVM have."""
     with suppress(InputError):
-        FilesBackend(current(), stream.pieces[:1], 0).fold(count_records, stream.schema.names[:1])
+        FilesBackend(current(), stream.pieces[:1], 0).fold(local.count_records, stream.schema.names[:1])
         return True
     return False
 
 
-def load(source: Source, reading: Reading, selection: Selection) -> Frame:
+def load(source: Source, reading: Reading, selection: layout.Selection) -> Frame:
     """A catalog table, a database's table, or a path by one of Spark's own readers."""
     spark, given = current(), {key.lower() for key in reading.reader_options}
     if selection.partition is not None and "timezone" in given:
@@ -103,10 +100,10 @@ def load(source: Source, reading: Reading, selection: Selection) -> Frame:
         return (_files if is_files else _table)(spark, source, reading, selection)
 
     causes = _OF_DATABASES if source.kind == "jdbc" else _OF_TABLES
-    return guarded(lambda: opened(_for_spark(spark, source)), str(source), causes)
+    return failures.guarded(lambda: opened(_for_spark(spark, source)), str(source), causes)
 
 
-def _table(spark: SparkSession, source: Source, reading: Reading, selection: Selection) -> Frame:
+def _table(spark: SparkSession, source: Source, reading: Reading, selection: layout.Selection) -> Frame:
     def read(**more: Any) -> DataFrame:
         reader = spark.read.options(**_options(source, reading, selection) | more)
         reader = reader.schema(reading.schema_) if reading.schema_ else reader
@@ -144,8 +141,7 @@ def _pinned(source: Source, frame: DataFrame, read: Callable[..., DataFrame]) ->
         fixed = (_delta_version if kind == "delta" else _iceberg_version)(spark, source, read)
         if fixed is not None and fixed.dtypes == frame.dtypes:
             return fixed
-    warning = "%s cannot be held at one version, so a write to it may stop the run after the charge."
-    logging.getLogger("dppca_spark").warning(warning, source)
+    log.warning("%s cannot be held at one version, so a write to it may stop a paid run.", source)
     return None
 
 
@@ -185,7 +181,7 @@ def _iceberg_version(spark: SparkSession, source: Source, read: Callable[..., Da
     return read(versionAsOf=main["snapshot_id"]) if since.count() <= 1 else None
 
 
-def _files(spark: SparkSession, source: Source, reading: Reading, selection: Selection) -> Frame:
+def _files(spark: SparkSession, source: Source, reading: Reading, selection: layout.Selection) -> Frame:
     def read(schema: StructType | str | None) -> DataFrame:
         return spark.read.options(**options).load(_path(source), source.format, schema or None)
 
@@ -219,9 +215,9 @@ def _require_names(spark: SparkSession, source: Source, options: dict[str, str])
         # The first line as it is written, since Spark renames repeated names and takes cells for names.
         first = spark.read.options(**options | {"header": "false"}).csv(_path(source)).first()
         names = [(cell or "").strip() for cell in first or ()]
-        if not are_words(names):
+        if not survey.are_words(names):
             raise InputError(f"{source} has no header in words. Name its columns with `schema`.")
-        require_unique(filter(None, names))
+        layout.require_unique(filter(None, names))
 
 
 def _converted(table: Frame, folders: list[str], reading: Reading, options: dict[str, str]) -> DataFrame:
@@ -231,7 +227,7 @@ def _converted(table: Frame, folders: list[str], reading: Reading, options: dict
     for name in selection.candidates([f.name for f in table.fields if f.dataType.typeName() == "array"]):
         raise InputError(f'Column "{name}" holds arrays. Give its type with `schema`, or leave it out.')
     delimiter = options.get("sep") or options.get("delimiter") or ","
-    kinds = survey(table.backend(), text, folders, selection, reading.where, reading.decimal, delimiter)
+    kinds = survey.survey(table.backend(), text, folders, selection, reading, delimiter)
 
     def convert(batches: Batches) -> Iterator[list[pa.Array]]:
         for batch in batches:
@@ -242,7 +238,7 @@ def _converted(table: Frame, folders: list[str], reading: Reading, options: dict
     return mapped(table.by_place(), convert, fields)
 
 
-def _options(source: Source, reading: Reading, selection: Selection) -> dict[str, str]:
+def _options(source: Source, reading: Reading, selection: layout.Selection) -> dict[str, str]:
     given = {key.lower(): value for key, value in reading.reader_options.items()}
     if source.format not in _TEXT_FORMATS:
         # A database's driver may heed the case of its options.
@@ -278,7 +274,7 @@ def _refuse_dead(spark: SparkSession, files: Sequence[str]) -> None:
 
 def write_parts(frame: DataFrame, folder: str) -> None:
     """Write Parquet to a folder that does not exist yet."""
-    guarded(lambda: frame.write.parquet(folder), causes={"COLUMN_ALREADY_EXISTS": _TWINS})
+    failures.guarded(lambda: frame.write.parquet(folder), causes={"COLUMN_ALREADY_EXISTS": _TWINS})
 
 
 def write_in_place(frame: DataFrame, place: Source, overwrite: bool) -> None:
@@ -299,13 +295,13 @@ def write_in_place(frame: DataFrame, place: Source, overwrite: bool) -> None:
         if kind in _VERSIONED and old == frame.dtypes:  # One commit, which keeps the table's history.
             return frame.writeTo(place.name).overwrite(F.lit(True))
         if exists:  # Spark deletes the old output first, so let bad input show while that still stands.
-            guarded(frame.count)
+            failures.guarded(frame.count)
         writer = frame.write.mode("overwrite" if exists else "error").option("overwriteSchema", "true")
         if is_table:
             return writer.saveAsTable(place.name, kind if kind in _VERSIONED else None)
         return writer.save(place.spark_path, place.format or "parquet")
 
-    guarded(write, str(place), _OF_TABLES)
+    failures.guarded(write, str(place), _OF_TABLES)
 
 
 def _has_replaceable(spark: SparkSession, place: Source) -> bool:

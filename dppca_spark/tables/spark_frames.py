@@ -126,9 +126,7 @@ def of_frame(frame: DataFrame, where: str | None, selection: Selection, **more: 
     column, key = selection.partition_by, selection.partition
     if column is None or key is None:
         return Frame(kept, selection, **more)
-    keys.require_column(column, frame.columns)
-    # This refuses a key that the column's type cannot hold.
-    selected(pa.nulls(0, _arrow_type(frame.schema[column].dataType)), key, column)
+    keys.require_partition(Frame(frame, selection).schema, column, key)
     return Frame(guarded(lambda: _near_partition(kept, column, keys.key_of(key))), selection, **more)
 
 
@@ -372,10 +370,9 @@ def _spark_field(schema: pa.Schema, name: str) -> StructField:
     for field in written.get("fields", ()) if pa.types.is_struct(kind) or pa.types.is_timestamp(kind) else ():
         if field["name"] == name:
             return StructField.fromJson(field | {"metadata": {}})
-    try:
+    with suppress(TypeError):
         return StructField(name, from_arrow_type(_held_as(kind), prefer_timestamp_ntz=True))
-    except TypeError:
-        raise InputError(f'Spark cannot hold column "{name}" ({kind}). Use `engine="local"`.') from None
+    raise InputError(f'Spark cannot hold column "{name}" ({kind}). Use `engine="local"`.')
 
 
 def _held_as(kind: pa.DataType) -> pa.DataType:
@@ -398,10 +395,9 @@ def _held_as(kind: pa.DataType) -> pa.DataType:
 
 def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     cells = getattr(cells, "storage", cells)
-    try:
+    with suppress(pa.ArrowNotImplementedError, pa.ArrowTypeError):
         return cells.cast(kind, safe=False)
-    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):  # Older pyarrow cannot cast all nested types.
-        return pa.array(cells.to_pylist(), kind)
+    return pa.array(cells.to_pylist(), kind)  # Older pyarrow cannot cast all nested types.
 
 
 def with_columns(
@@ -488,7 +484,6 @@ def _is_vector(kind: types.DataType) -> bool:
 
 def _arrow_type(kind: types.DataType) -> pa.DataType:
     zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_type).parameters else {}
-    try:
+    with suppress(TypeError):
         return to_arrow_type(kind, **zone)  # type: ignore[arg-type]
-    except TypeError:
-        return _NO_ARROW_TYPE
+    return _NO_ARROW_TYPE

@@ -128,16 +128,11 @@ def are_words(names: Sequence[str]) -> bool:
 
 
 def survey(
-    backend: Any,
-    names: Sequence[str],
-    folders: Collection[str],
-    selection: Selection,
-    where: str | None,
-    decimal: str | None,
-    delimiter: str | None,
+    backend: Any, names: Sequence[str], folders: Any, selection: Selection, reading: Any, delimiter: str
 ) -> Types:
     """How to read the text columns `names`, from one pass. `folders` are those that come from key=value folders."""
-    features, settled = selection.candidates(names, folders), decimal or {",": "point"}.get(delimiter or "")
+    where, decimal = reading.where, reading.decimal
+    features, settled = selection.candidates(names, folders), decimal or {",": "point"}.get(delimiter)
     if len(features) > MAX_WIDTH:
         raise InputError(f"A table of text may have {MAX_WIDTH:,} columns in use. Name some with `columns`.")
     compared = [name for name in set(names) - {*features, *selection.roles} if mentions(where, name)]
