@@ -55,6 +55,7 @@ class LocalBackend:
     `check` raises if the table's files have changed. It follows each pass, even one that failed.
     """
 
+    large_totals = False
     samples_by: str | None = None
 
     def __init__(self, pieces: Sequence[Piece], count: int | None = None, check: Any = None) -> None:

@@ -46,6 +46,7 @@ _TASK_BYTES = 512 << 20
 class SparkBackend:
     """What the two ways of reading share. `check` raises if the table's files have changed."""
 
+    large_totals = False
     samples_by: str | None = None
 
     def __init__(self, session: Any, count: int | None = None, check: Any = None) -> None:
@@ -72,8 +73,9 @@ class SparkBackend:
             if tasks > _MOST_TO_DRIVER:
                 adding = Shuffle(_SLICES, lambda *_: iter(()))
                 return _collected(_shuffled(records, adding, self.cores)[0])
-            # Adaptive execution cuts large totals into several results, and leaves small ones in one.
-            return _collected(records.repartition("key").sortWithinPartitions("key", "packet", "part"))
+            if self.large_totals:  # Adaptive execution cuts them into several results.
+                records = records.repartition("key").sortWithinPartitions("key", "packet", "part")
+            return _collected(records)
 
         totals = guarded(run)
         if self._check_unchanged:

@@ -41,6 +41,8 @@ class Shuffle(NamedTuple):
 class Backend(Protocol):
     """Runs folds over one table. All that it returns is exact, and stays inside the core."""
 
+    large_totals: bool
+    """The core sets this where one task's totals may be too large to reach the driver in one piece."""
     samples_by: str | None
     """An ID column whose equal cells share their draw under a fold's `rate`. Without one, each record has its own."""
 

@@ -178,6 +178,7 @@ class Passes:
             yield from _quietly(use(counted(), np.random.default_rng([number, seed])))
             yield {"records": sum(sizes)}
 
+        self.backend.large_totals = len(self.cells.columns) > _USUAL_CELLS
         with waiting("Reading the table"):
             totals = self.backend.fold(task, columns, [exchange.shuffle for exchange in then], rate)
         for exchange in then:
