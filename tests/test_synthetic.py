@@ -176,3 +176,14 @@ def test_the_margins_of_people_with_many_rows_cost_no_reading(monkeypatch):
     )
     assert dp.fit(table, privacy_unit="id", start_from=first, epsilon=1).margins
     assert len(readings) <= 2  # One counts the IDs, and one sums the rows.
+
+
+@pytest.mark.parametrize("attempt", range(4))
+def test_rows_have_the_released_mean_and_deviation_of_a_heavy_tail(shared, attempt):
+    table = pd.read_csv(shared / "data" / "adult.csv")
+    release = dp.fit(table, epsilon=1)
+    rows = release.sample_rows(100_000, seed=attempt)
+    gains, said = rows.capital_gain, release.describe().T.capital_gain
+    assert rows.age.max() < 130  # It has no long tail to stretch.
+    assert [gains.mean(), gains.std()] == pytest.approx([said["mean"], said["deviation"]], rel=0.2)
+    assert gains.dtype == int and gains.min() == 0 and ks_2samp(gains, table.capital_gain)[0] < 0.05

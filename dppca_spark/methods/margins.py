@@ -38,6 +38,8 @@ _LARGEST = 1e300  # Edges stay within this, so that their differences are finite
 _DOUBT = 0.5  # The relative error of the curve's weight in a bin.
 _BLURRED = 0.02  # Where a bin's noise is a larger share of the rows, the curve's range gets more credit.
 _MOST_SKEW = 30  # The curve's deviation is at most so many times its mean.
+_LONG_TAILED = 1.1  # The deviation over the interquartile range. A normal column has 0.74.
+_SHORTEST_TAIL, _LONGEST_TAIL = 5, 200  # Of the levels. Fewer would seldom be drawn, and more bend the shape.
 _POOLED_BINS = 100  # Of parts with different edges.
 
 
@@ -69,6 +71,26 @@ class Margin:
         bins = np.searchsorted(self.edges, cells, side="right")
         curve = np.bincount(bins, weights, len(self.counts))
         return _quantiles(cells, weights * (self._believed(curve) / np.maximum(curve, TINY))[bins], LEVELS)
+
+    def with_tail(self) -> np.ndarray:
+        """The quantiles, with a long tail moved out or in so that they have the deviation and about the mean.
+
+        The counts cannot see a tail of a few rows, but the moments can. The deviation says how far so many cells must
+        move, and the mean says how many. A column with no sign of a long tail keeps its range.
+        """
+        cells = self.quantiles()
+        if self.deviation <= max(abs(self.mean), _LONG_TAILED * np.ptp(np.quantile(cells, [0.25, 0.75]))):
+            return cells
+        offsets = (cells - self.mean) / self.deviation
+        sides = np.sign(offsets) if cells[0] < 0 else np.ones(len(cells))
+        tail = np.argsort(-sides * offsets)[:_LONGEST_TAIL]
+        shape = sides[tail] * np.maximum(sides * offsets, 1.0)[tail]  # A cell at the center can move too.
+        room = np.maximum(len(cells) - offsets @ offsets + np.cumsum(offsets[tail] ** 2), 0.0)
+        factors = np.sqrt(room / np.maximum(np.cumsum(shape**2), TINY))
+        misses = np.abs(offsets.sum() - np.cumsum(offsets[tail]) + factors * np.cumsum(shape))
+        moved = _SHORTEST_TAIL + misses[_SHORTEST_TAIL - 1 :].argmin()
+        cells[tail[:moved]] = self.mean + self.deviation * factors[moved - 1] * shape[:moved]
+        return np.sort(_rounded(cells, self.ticks))
 
     def _signed(self) -> bool:
         """Whether some cells are surely negative. A negative count of visits is worse than a missed tail."""

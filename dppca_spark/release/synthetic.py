@@ -22,6 +22,7 @@ from dppca_spark.tables.cells import MISSING_LABEL, Stream
 _VALUES_AT_ONCE = 2**20
 _ADJUSTMENTS, _MOST_REPEATS = 12, 10  # Each adjustment draws trial rows: up to so many for each quantile.
 _BARS = 24
+_WIDEST_FLAG = 0.75  # A 0/1 column's deviation is at most 0.5, and the noise adds to it.
 _TYPES = {"boolean": "bool", "integer": "int64", "float": "float64"}
 _TYPES |= {"date": "date32", "timestamp": "timestamp[us]"}
 
@@ -34,9 +35,9 @@ def quantiles_of(release: ReleaseData) -> dict[str, np.ndarray]:
     found, moments = {}, release.to_moments()
     stored = margins.with_moments(margins.from_dict(release.margins), moments) if moments else {}
     for name, margin in stored.items():
-        found[name] = margin.quantiles()
-        if margin.ticks == 1 and np.isin(found[name], (0, 1)).all():  # A flag's mean says all.
-            found[name] = 1.0 * (1 - margin.mean < margins.LEVELS)
+        flag = margin.ticks == 1 and margin.deviation < _WIDEST_FLAG and set(margin.quantiles()) <= {0, 1}
+        # A flag's mean says all.
+        found[name] = 1.0 * (1 - margin.mean < margins.LEVELS) if flag else margin.with_tail()
     return found
 
 
