@@ -6,16 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from dppca_spark.errors import (
-    Finding,
-    OptionError,
-    aligned,
-    printable,
-    quoted,
-    suggestion,
-    warn,
-    whole_number,
-)
+from dppca_spark import errors
+from dppca_spark.errors import Finding, OptionError, aligned, printable, quoted, suggestion, whole_number
 from dppca_spark.methods.frame import TINY, by_name
 from dppca_spark.methods.moments import Moments
 from dppca_spark.options import Reading, column_name
@@ -44,7 +36,7 @@ class Answer:
 
     def __post_init__(self) -> None:
         for text in self.warnings:
-            warn(text)
+            errors.warn(text)
 
     @property
     def warnings(self) -> list[str]:
@@ -190,7 +182,10 @@ def _solved(moments: Moments, target: int, used: Any, units: Any, k: Any) -> tup
     # The noise adds this to the squared error of the predictions, and as much again to what seems explained.
     on_residual = moments.correlation_noise[target] ** 2 + slopes**2 @ noise**2
     cost = on_residual / 2 * (np.diag(inverse) @ noise**2)
-    r_squared = float(np.clip(slopes @ moments.correlations[used, target] - 2 * cost, 0, 1))
+    # So the slopes are shrunk by the noise's part of that, which gives the best predictions along them.
+    explained = slopes @ moments.correlations[used, target]
+    kept = max(1 - cost / max(explained, TINY), 0.0)
+    r_squared = float(np.clip(kept**2 * explained, 0, 1))
     variances = np.mean([(slopes_of(one) - slopes) ** 2 for one in loadings.redrawn(moments)], axis=0)
     variances += _HIDDEN * (1 - r_squared) * (hidden**2).sum(axis=1) * noise.any()
     tails = np.minimum(moments.clipped / np.maximum(spreads**2, TINY), 1.0)
@@ -198,7 +193,7 @@ def _solved(moments: Moments, target: int, used: Any, units: Any, k: Any) -> tup
     findings = [_SWAMPED] * bool(cost > _MOST_COST) + [_COLLINEAR] * bool(hidden.size)
     if far := [moments.columns[at] for at in used if tails[at] > _FAR]:
         findings.append(Finding("clipped_rows", f"Predictions may be far off for outliers in {quoted(far)}."))
-    return np.array([slopes, np.sqrt(variances)]), r_squared, findings
+    return np.array([kept * slopes, np.sqrt(variances)]), r_squared, findings
 
 
 def _chosen(release: ReleaseData, target: Any, predictors: Any) -> tuple[int, np.ndarray]:
