@@ -230,7 +230,12 @@ class DPPCA(Estimator[DPPCAModel], _Stage):
 
 
 class PCAModel(DPPCAModel):
-    """What `PCA` fits. It has the parameters and methods of `DPPCAModel`."""
+    """What `PCA` fits. It has the parameters and methods of `DPPCAModel`.
+
+    >>> from dppca_spark.ml import PCAModel
+    >>> PCAModel(release).setOutputCol("scores").transform(spark.createDataFrame(table[:5])).columns
+    ['a', 'b', 'c', 'scores']
+    """
 
 
 class PCA(DPPCA):

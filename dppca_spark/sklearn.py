@@ -116,7 +116,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @_in_its_terms()
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Make a release from a DataFrame, an array or a sparse matrix. It spends `epsilon` anew, and ignores y."""
+        """Make a release from a DataFrame, an array or a sparse matrix. It spends `epsilon` anew, and ignores y.
+
+        >>> from dppca_spark.sklearn import PCA
+        >>> PCA(2, epsilon=1.0).fit(table).components_.shape
+        (2, 3)
+        """
         X = self._validated(X, reset=True)
         if not isinstance(self.whiten, bool | np.bool_):
             raise OptionError("`whiten` must be True or False.")
@@ -151,7 +156,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @_in_its_terms()
     def transform(self, X: Any) -> np.ndarray:
-        """The scores, which are as sensitive as the rows. With `on_invalid="skip"`, an invalid row's are NaN."""
+        """The scores, which are as sensitive as the rows. With `on_invalid="skip"`, an invalid row's are NaN.
+
+        >>> from dppca_spark.sklearn import PCA
+        >>> PCA(2, epsilon=1.0).fit(table).transform(table[:5]).shape
+        (5, 2)
+        """
         release = self._as_edited()
         X = self._validated(X, reset=False)
         layout = score.scoring_layout(release, self.on_invalid)
@@ -168,7 +178,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     @_in_its_terms()
     def inverse_transform(self, X: Any) -> np.ndarray:
-        """The rows that these scores stand for, with a column for each entry of `mean_`."""
+        """The rows that these scores stand for, with a column for each entry of `mean_`.
+
+        >>> from dppca_spark.sklearn import PCA
+        >>> PCA(2, epsilon=1.0).fit(table).inverse_transform([[0.0, 0.0]]).shape
+        (1, 3)
+        """
         release, scores = self._as_edited(), _numbers(X, accept_sparse=False)
         dtype = np.result_type(_float_type(scores, release), self.components_)
         if self.whiten and scores.shape[1] == release.k:

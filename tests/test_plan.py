@@ -74,3 +74,10 @@ def test_a_merged_release_plans_like_one_of_all_its_rows():
 def test_a_bad_argument_is_named(bad):
     with pytest.raises(dp.OptionError, match=next(iter(bad))):
         dp.plan(**{"rows": 1000, "width": 3, "epsilon": 1, **bad})
+
+
+def test_a_plan_has_the_total_and_the_noise_on_the_matrix():
+    assert dp.plan(20_000, 6, epsilon=3, releases=12).total_epsilon == 3
+    options = {"epsilon": 1, "estimator": "kendall", "neighbors": "replace", "on_invalid": "error"}
+    fitted = dp.fit(spiked(2000, 6), **options)
+    assert dp.plan(2000, 6, **options).sigma == pytest.approx(fitted.sigma, rel=0.02)

@@ -128,7 +128,11 @@ class Ledger:
         return ledger
 
     def summary(self) -> Json:
-        """The total, what is spent, the largest single release that still fits, and the charges."""
+        """The total, what is spent, the largest single release that still fits, and the charges.
+
+        >>> dp.Ledger.init("fresh.json", epsilon=2).summary()["spent_epsilon"]
+        0.0
+        """
         return books.summary(self.terms(), self._ask(self._store.names))
 
     def describe(self) -> str:

@@ -36,6 +36,10 @@ class Plan:
     epsilon: float
     delta: float
     releases: int
+    total_epsilon: float
+    """What all the releases cost together."""
+    sigma: float
+    """The noise on the matrix's diagonal. But for g-DPPCA, it is in units of the clipping norm squared."""
     least_rows: int
     """With fewer, the fit stops after its count, or its directions are mostly noise."""
     item_rows: int
@@ -137,8 +141,9 @@ def _planned(rows: int, width: int, releases: int, epsilon: Any, options: Option
     item = math.ceil(max(if_listed, sigmas.get("labels", 0) * wide.SURE_SIGMAS))
     noisiness = _noisiness(rows, mu, shares["directions"], options.neighbors)
     angles = _angles(like, int(options.k) or like.k, noisiness) if like else []
-    asked = rows, width, options.estimator, each.epsilon, each.delta, releases
-    return Plan(*asked, least, item, steps, angles)
+    asked = rows, width, options.estimator, each.epsilon, each.delta, releases, epsilon
+    sigma = sigmas["directions"] * options.spatial_sign.bound**2 / rows
+    return Plan(*asked, sigma, least, item, steps, angles)
 
 
 def _divided(whole: Promise, releases: int) -> Promise:
@@ -146,8 +151,7 @@ def _divided(whole: Promise, releases: int) -> Promise:
     if releases == 1:
         return whole
     # Each release's chance of showing a label comes out of the total delta.
-    left = whole.delta - releases * whole.threshold_delta
-    if left <= 0:
+    if (left := whole.delta - releases * whole.threshold_delta) <= 0:
         raise OptionError("So many `releases` that find labels would use up `delta`. List the labels.")
     each = epsilon_of(Budget(whole.epsilon, left).mu / math.sqrt(releases), whole.delta) * _SAFE_SIDE
     return replace(whole, epsilon=float(Context(_DIGITS, ROUND_DOWN).create_decimal(each)))
