@@ -18,7 +18,7 @@ from dppca_spark.options import FIT_OPTIONS, READING_OPTIONS, Options, Reading
 from dppca_spark.progress import log
 from dppca_spark.release import score, synthetic
 from dppca_spark.report.summary import summary
-from dppca_spark.result import Release
+from dppca_spark.result import Release, refuse_own_table
 from dppca_spark.tables import outputs
 
 Given = dict[str, Any]
@@ -71,7 +71,7 @@ def fit(given: Given, say: Callable[[Any], None]) -> None:
 
 def transform(given: Given, say: Callable[[Any], None]) -> None:
     reading = Reading.of(_only(given, *READING_OPTIONS))
-    release, (output, overwrite) = Release.load(given["release"]), _output(given)
+    release, output, overwrite = _release_and_output(given)
     engine = outputs.check_table_output(output, overwrite, given.get("engine"), given["input"])
     scored = score.transform(release, given["input"], given.get("on_invalid"), engine, reading, "lazy")
     outputs.write_table(scored, output, overwrite)
@@ -95,7 +95,7 @@ def merge(given: Given, say: Callable[[Any], None]) -> None:
 def report(given: Given, say: Callable[[Any], None]) -> None:
     from dppca_spark.report.page import render
 
-    release, (output, overwrite) = Release.load(given["release"]), _output(given)
+    release, output, overwrite = _release_and_output(given)
     files.write_whole(output, render(release).encode(), overwrite)
     say(f"The report is in {output}")
 
@@ -113,7 +113,7 @@ def regress(given: Given, say: Callable[[Any], None]) -> None:
 
 
 def sample(given: Given, say: Callable[[Any], None]) -> None:
-    release, (output, overwrite) = Release.load(given["release"]), _output(given)
+    release, output, overwrite = _release_and_output(given)
     if outputs.check_table_output(output, overwrite, None, None) == "spark":
         raise OptionError("sample runs without Spark. Give the path of one CSV or Parquet file.")
     outputs.write_table(synthetic.batches(release, given["rows"], given.get("seed")), output, overwrite)
@@ -150,6 +150,14 @@ def _output(given: Given) -> tuple[str, bool]:
         if alike and (place.count("/") >= other.count("/") or files.names_in(output) is not None):
             raise OptionError(f'"{output}" would change an input or the ledger. Choose another `output`.')
     return output, given.get("overwrite", False)
+
+
+def _release_and_output(given: Given) -> tuple[Release, str, bool]:
+    """The release's table is never replaced. An input of that name is taken to be it, and is kept as an input."""
+    release, (output, overwrite) = Release.load(given["release"]), _output(given)
+    if overwrite and os.path.basename(given.get("input", "").rstrip("/")) != release.provenance["source"]:
+        refuse_own_table(release, output)
+    return release, output, overwrite
 
 
 def _holds_own_release(output: str, options: Options) -> bool:

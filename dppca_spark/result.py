@@ -46,9 +46,7 @@ class Release(ReleaseData):
 
         >>> release.save("latest.json", overwrite=True)
         """
-        # Of a local table, the source is only the last part of its path.
-        if f"/{files.canonical(path)}".endswith(f"/{self.provenance['source']}/"):
-            raise InputError(f'"{path}" is the table of this release. Choose another path.')
+        refuse_own_table(self, path)
         with files.draft(path, overwrite) as file:
             file.writelines(self.pieces())
 
@@ -259,3 +257,11 @@ class Release(ReleaseData):
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def refuse_own_table(release: ReleaseData, path: str | os.PathLike[str]) -> None:
+    """Refuse to write over a table that the release, or one of its merged parts, was fitted on."""
+    records: list[Any] = [release.provenance, *release.provenance["earlier"]]
+    # Of a local table, the source is only the last part of its path.
+    if f"/{files.canonical(path)}".endswith(tuple(f"/{one.get('source')}/" for one in records)):
+        raise InputError(f'"{path}" has the name of this release\'s table. Choose another path.')

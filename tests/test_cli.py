@@ -135,6 +135,10 @@ def test_an_existing_output_is_replaced_only_on_request(run):
         f"{CHARGED} -o book.json.releases/new.json",
         "merge parts -o parts/first.json",
         "merge parts -o parts/all.json",
+        "merge parts -o in.csv",
+        "report parts/first.json -o in.csv",
+        "sample parts/first.json --rows 9 -o in.csv",
+        "transform parts/first.json other.csv -o in.csv",
         *(f"report parts/first.json -o {output}" for output in ("parts/first.json", "book.json")),
         *(
             f"sample parts/first.json --rows 9 -o {output}"
@@ -148,6 +152,7 @@ def test_an_existing_output_is_replaced_only_on_request(run):
 )
 def test_no_output_replaces_an_input_or_a_ledger_even_with_overwrite(run, line):
     Path("parts").mkdir(), Path("link.csv").symlink_to("in.csv"), Path("job.toml").write_text("k = 2")
+    TABLE[:9].to_csv("other.csv", index=False)
     assert run(f"{CHARGED} -o parts/first.json")[0] == 0
     (stored,), before = Path("book.json.releases").glob("*.json"), everything()
     assert run(line.replace("STORED", str(stored)), "--overwrite")[0] == 2 and everything() == before
