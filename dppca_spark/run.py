@@ -22,7 +22,7 @@ from dppca_spark.methods import exact
 from dppca_spark.methods import fit as methods
 from dppca_spark.options import Options
 from dppca_spark.progress import log
-from dppca_spark.release.write_up import check_columns, check_earlier, identity, start_of, write_up
+from dppca_spark.release.write_up import check_columns, check_earlier, identity, read_as, start_of, write_up
 from dppca_spark.result import Release
 from dppca_spark.tables.keys import key_of
 from dppca_spark.tables.layout import Selection
@@ -30,11 +30,10 @@ from dppca_spark.tables.opening import describe_input, named_version, open_table
 from dppca_spark.upstream import check_frame
 
 _STORED = "The ledger's stored release"
+_RERUN = 'Release "%s" is already in the ledger. Nothing was spent or read, so changed rows need a new ID.'
 
 
-def fit(
-    source: Any, options: Options, engine: str | None = None, upstream: Sequence[Release] = ()
-) -> Release:
+def fit(source: Any, options: Options, engine: Any = None, upstream: Sequence[Release] = ()) -> Release:
     """The release of the table `source`, with its warnings issued.
 
     `upstream` has the private PCAs that the table went through.
@@ -81,7 +80,8 @@ class _Run:
         lent: dict[str, Any] = {"neighbors": terms.neighbors, "delta": terms.delta} if terms else {}
         if start and start.privacy:
             lent |= {"estimator": start.estimator, "per_unit": start.privacy["per_unit"]}
-        self._options, self._partition_by = options.resolved(**lent), terms.partition_by if terms else None
+        self._asked, self._partition_by = options.resolved(**lent), terms.partition_by if terms else None
+        self._options = read_as(start, self._asked, self._partition_by) if start else self._asked
         self._partition = None if options.partition is None else key_of(options.partition)
 
     def release(self, engine: str | None) -> Release:
@@ -91,15 +91,10 @@ class _Run:
             backend, layout = self._open(selection, engine)
             passes = Passes(backend, layout)
             return self._written_up(exact.exact(passes, options), layout, None, passes.people, set())
-        promise = Promise(
-            float(options.epsilon or 0),
-            float(options.delta or 0),
-            options.privacy_unit,
-            str(options.neighbors),
-            filtered=options.where is not None,
-            calibration=options.calibration,
-            finds_labels=None in selection.categories.values(),
-        )
+        budget, filtered = (float(options.epsilon or 0), float(options.delta or 0)), options.where is not None
+        promise = Promise(*budget, options.privacy_unit, str(options.neighbors), filtered=filtered)
+        finds_labels = None in selection.categories.values()
+        promise = replace(promise, calibration=options.calibration, finds_labels=finds_labels)
         try:
             if ledger:
                 request = self._request(promise, promise.mu())
@@ -108,7 +103,7 @@ class _Run:
                 ledger.check(request)
             return self._private(promise, replace(selection, private_count=promise.private_count), engine)
         except _AlreadyReleased as done:
-            log.warning('Release "%s" is already in the ledger. Nothing was spent.', options.release_id)
+            log.warning(_RERUN, options.release_id)
             return Release.from_json(done.args[0], _STORED)
 
     def _private(self, promise: Promise, selection: Selection, engine: str | None) -> Release:
@@ -136,7 +131,8 @@ class _Run:
             raise OptionError(f'`partition` takes the value alone. Leave out "{column}=".')
         selection = Selection.of(options, column, known=start and vars(start))
         chooses = selection.chooses or bool(start and start.column_choice)
-        return replace(selection, partition=self._partition, chooses=chooses)
+        lent = frozenset(_described(options) - _described(self._asked))
+        return replace(selection, partition=self._partition, chooses=chooses, lent=lent)
 
     def _open(self, selection: Selection, engine: str | None) -> Any:
         for role, release in self._earlier:
@@ -150,19 +146,11 @@ class _Run:
 
     def _request(self, promise: Promise, mu: float) -> Request:
         """What the ledger records: the promise and the options, and nothing of the data."""
-        return Request(
-            time=self._time,
-            release_id=self._options.release_id,
-            epsilon=promise.epsilon,
-            delta=promise.delta,
-            mu_squared=mu**2,
-            threshold_delta=promise.threshold_delta,
-            privacy_unit=promise.unit,
-            neighbors=promise.neighbors,
-            partition=self._partition,
-            input=describe_input(self._source, self._options),
-            options=self._options.recorded(),
-        )
+        asked = self._asked
+        entry = {key: getattr(promise, key) for key in ("epsilon", "delta", "threshold_delta", "neighbors")}
+        entry |= {"mu_squared": mu**2, "privacy_unit": promise.unit, "partition": self._partition}
+        entry |= {"input": describe_input(self._source, asked), "options": asked.recorded()}
+        return Request(time=self._time, release_id=asked.release_id, **entry)
 
     def _pay(self, columns: list[str], promise: Promise, mu: float) -> Payment:
         if self._ledger is None:
@@ -214,6 +202,12 @@ class _Run:
             "public_steps": options.public_steps,
         }
         return Release.of(write_up(found, layout, options, privacy, provenance, self._earlier, held, n))
+
+
+def _described(options: Options) -> set[str]:
+    """The columns that have labels or missing-value codes of their own."""
+    codes = options.missing_values
+    return {*(options.categories or ()), *(codes if isinstance(codes, dict) else ())}
 
 
 def _cost(step: dict[str, Any]) -> dict[str, Any]:

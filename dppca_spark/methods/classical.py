@@ -4,8 +4,6 @@ The sample gives a frame: a center, divisors and a clipping norm. One pass over 
 products of (clipped row, flags for its missing cells, a constant). Raw and standardized PCA both follow from that.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -41,6 +39,8 @@ _BY_CLIPPING, _BY_CAPPING, _BY_GAPS, _BY_UNLIKE_GAPS = 0.04, 0.1, 0.01, 0.05
 """The error of a correlation for each unit of these causes. They are set so that the errors hold on real tables."""
 _DRIFT = 0.5
 """A start is stale once a mean has moved by so many deviations, or far cells add this share to a variance."""
+_NEW_LABELS = 0.05
+"""So it is once this share of the rows has moved to labels that it did not find. Clipping moves fewer."""
 _MOST_FLAGS = 256
 """Each flag adds a row to the matrix, so a wide table has them only for its emptiest columns."""
 _FEW_PRESENT = 0.1
@@ -106,7 +106,7 @@ def estimate(table: PrivateTable, options: Options, start: Start | None, keep: f
     center, shown = moments.means, scale
     if start and start.moments:
         before, places = start.moments.taken(table.columns), by_name(start.columns, table.columns)
-        findings += (stale := _about_drift(before, moments, burst))
+        findings += (stale := _about_drift(before, moments, burst, options.categories or {}))
         # Two nights' scores can be compared if they have one center and scale.
         kept = (before.deviations > 0) & (not stale)
         center = center if start.center is None else np.where(kept, start.center[places], center)
@@ -267,9 +267,7 @@ def _margins(table: PrivateTable, options: Options, frame: Frame, start: Start |
     return margins.measure(table, frame.center, scale, share, rows_each, options.categories or (), earlier)
 
 
-def _measured(
-    table: PrivateTable, frame: Frame, rows: float, gaps: np.ndarray, far: np.ndarray, share: float
-) -> Moments:
+def _measured(table: PrivateTable, frame: Frame, rows: float, gaps: Any, far: Any, share: float) -> Moments:
     """The moments, in units of the divisors, with what clipping took given back as far as it is known.
 
     A long row tends to lie along the leading directions. So half of what such rows lost goes back by the eigenvalues,
@@ -352,11 +350,18 @@ def _by_pairs(frame: Frame, matrix: Noisy, mean: Noisy, filled: np.ndarray) -> t
     return covariance, uneven
 
 
-def _about_drift(before: Moments, now: Moments, burst: np.ndarray) -> tuple[Finding, ...]:
-    """A warning for the columns whose mean has moved, that have begun to vary, or that have a `burst` of far cells."""
+def _about_drift(before: Moments, now: Moments, burst: np.ndarray, categories: Any) -> tuple[Finding, ...]:
+    """A warning for the columns whose mean has moved, that have begun to vary, or that have a `burst` of far cells.
+
+    It also names found labels that have lost rows to some new label, which only a fresh fit can find.
+    """
     noise = np.hypot(before.mean_noise * before.unit, now.mean_noise * now.unit)
     allowed = _DRIFT * before.deviations + CLEAR * noise + frames.ROUNDING * np.abs(before.means)
     woken = (before.deviations == 0) & (now.deviations > 0)
     stale = burst | woken | (np.abs(now.means - before.means) > allowed)
+    for source in (source for source, listed in categories.items() if listed is None):
+        own = np.char.startswith(now.columns, f"{source}=")
+        lost = (before.means - now.means)[own].sum()
+        stale |= own & (lost > _NEW_LABELS + CLEAR * np.linalg.norm(noise[own]))
     text = "The rows have drifted from `start_from` in {}. Fit once without it, and start from that release."
     return about_columns("stale_start", text, now, stale & (before.present > 0) & (now.present > 0))

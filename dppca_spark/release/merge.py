@@ -138,7 +138,8 @@ def _traits(release: Any) -> dict[str, Any]:
 def _require_same(trait: str, names: Sequence[str], first: object, other: object) -> None:
     if first != other:
         detail = f": {first!r} and {other!r}" if isinstance(first or other, str) else ""
-        raise OptionError(f"{' and '.join(names)} differ in their {trait}{detail}. Merge only like parts.")
+        way = 'Fit all with `neighbors="replace"`' if trait == "`neighbors`" else "Merge only like parts"
+        raise OptionError(f"{' and '.join(names)} differ in their {trait}{detail}. {way}.")
 
 
 def _require_one_unit(parts: Sequence[_Part]) -> None:
@@ -217,6 +218,7 @@ def _analysed(parts: Sequence[ReleaseData], pool: _Pool) -> tuple[Estimate, dict
     """The estimate, and the public keys of its release. The first part gives k, the scaling and how a table is read."""
     first, sums, share = parts[0], pool.sums, None
     facts = vars(first) | pool.layout.facts() | {"ignored_columns": first.ignored_columns}
+    facts["missing_values"] = _united_codes(parts)
     if first.column_choice:
         columns, choice = _chosen(parts)
         sums, share, facts["column_choice"] = sums.taken(columns), choice["variance_share"], choice
@@ -230,6 +232,18 @@ def _analysed(parts: Sequence[ReleaseData], pool: _Pool) -> tuple[Estimate, dict
     estimate = write_up.analysed(first, sums, first.k, share)
     estimate = replace(estimate, scree=None, margins=pool.margins, diagnostics=estimate.diagnostics | kept)
     return estimate, facts | {"n": sum(part.n for part in parts)}
+
+
+def _united_codes(parts: Sequence[ReleaseData]) -> Any:
+    """A number that stood for a missing cell in any part does so in the whole. One list serves if all gave one."""
+    if not any(isinstance(part.missing_values, dict) for part in parts):
+        return sorted({code for part in parts for code in part.missing_values or ()}) or None
+    united: dict[str, list[float]] = {}
+    for part in parts:
+        given = part.missing_values or {}
+        by_name = given if isinstance(given, dict) else dict.fromkeys(part.layout().reads, given)
+        united |= {name: sorted({*united.get(name, ()), *codes}) for name, codes in by_name.items()}
+    return united
 
 
 def _chosen(parts: Sequence[Any]) -> tuple[list[str], dict[str, Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dppca_spark.errors import Finding, OptionError, quoted
+from dppca_spark.errors import Finding, OptionError, quoted, warn
 from dppca_spark.methods import frame, kendall, margins, wide
 from dppca_spark.methods.directions import decompose, how_many, principal
 from dppca_spark.methods.estimate import Estimate, Start
@@ -130,12 +130,24 @@ def check_earlier(release: ReleaseData, role: str, options: Options) -> None:
     }
     for option in filter(differences.get, differences):
         raise OptionError(f"{name} has nothing to lend to {option}. Start from a release that was fitted so.")
+    if release.neighbors != options.neighbors:
+        warn(f'This fit will not merge with {name}, which was fitted with `neighbors="{release.neighbors}"`.')
 
 
 def check_columns(release: ReleaseData, role: str, layout: Layout) -> None:
     """Refuse, before the charge, an earlier release of some other table. A series may gain and lose columns."""
     if role != "upstream" and not layout.unlisted and set(release.columns).isdisjoint(layout.columns):
         raise OptionError(f"The table has none of the columns of `{role}`. Is it the right release?")
+
+
+def read_as(start: ReleaseData, options: Options, partition_by: str | None) -> Options:
+    """The options, with the start's missing-value codes and categories where the user has left those unset."""
+    lent: dict[str, Any] = {"missing_values": start.missing_values} if options.missing_values is None else {}
+    if options.categories is None and options.columns is None and options.item_column is None:
+        labels = start.column_choice["categories"] if start.column_choice else start.categories or {}
+        names = [n for n in labels if n not in (*options.exclude, options.privacy_unit, partition_by)]
+        lent["categories"] = {n: None if n in start.found_labels else tuple(labels[n]) for n in names}
+    return options.model_copy(update=lent)
 
 
 def start_of(release: ReleaseData) -> Start:

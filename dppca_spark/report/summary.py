@@ -98,14 +98,15 @@ def scope(release: ReleaseData) -> Iterator[str]:
 def about_columns(release: ReleaseData) -> Iterator[str]:
     """Labels that were found, and columns that were left out."""
     facts: Any = release.diagnostics
-    fewest = f"about {roughly(facts['label_threshold'])}" if "label_threshold" in facts else "many"
+    fewest = facts.get("label_threshold")
+    needs = f": each needs about {roughly(fewest)} {counted(release)}" if fewest else ""
     for column in release.found_labels:
         share = facts.get("other_labels", {}).get(column)
-        if release.estimator == "classical" and release.center is not None and release.categories:
+        if release.categories and (moments := release.to_moments()):  # The center may be the start's.
             own = [f"{column}={label}" for label in release.categories.get(column, ())]
-            share = max(1 - release.center @ np.isin(release.columns, own), 0)  # A label's mean is its share.
-        rest = "" if share is None else f" About {share:.0%} of the rows have another label."
-        yield f'The labels of "{column}" were found privately: each needs {fewest} {counted(release)}.{rest}'
+            share = max(1 - moments.means @ np.isin(release.columns, own), 0)  # A label's mean is its share.
+        rest = "" if share is None else f" About {share:.0%} of the rows have another label or none."
+        yield f'The labels of "{column}" were found privately{needs}.{rest}'
     if left := release.ignored_columns:
         way = f"categories=[{quoted(left[:_MOST_NAMED])}]"
         yield f"Not numeric, so left out: {quoted(left)}. To bring in labels, pass `{way}`."
@@ -269,8 +270,8 @@ def notes(release: ReleaseData, most: int) -> Iterator[str]:
     if release.variance_shares is not None and release.diagnostics["measured_shares"] < release.k:
         yield "A share marked * is a model's. It can be far off unless the data is roughly bell-shaped."
     if release.angle_errors is not None:
-        older = "upgraded_from" in release.diagnostics
-        yield f"The angle error {'covers the noise only' if older else 'holds, to within a degree, about nine times in ten'}."
+        holds = "holds, to within a degree, about nine times in ten"
+        yield f"The angle error {'covers the noise only' if 'upgraded_from' in release.diagnostics else holds}."
 
 
 def step_rows(steps: Sequence[Any]) -> list[list[str]]:

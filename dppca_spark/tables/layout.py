@@ -23,7 +23,8 @@ WIDEST = 2**20
 """The most columns to choose from. Each is given noise, and so many take half a minute of one core."""
 PACKED = "x"
 """The array column in which a matrix's features travel, so that they are not taken apart and joined again."""
-_AS_GIVEN = ("group_by", "on_invalid", "missing_values", "partition", "private", "bars_choice")
+_AS_GIVEN = ["group_by", "on_invalid", "missing_values", "partition", "private", "bars_choice"]
+_AS_GIVEN += ["exclude", "item_column", "value_column"]
 """The options that a `Selection` holds under their own names."""
 _SAVED_INDEX = r"_c0|Unnamed: 0(\.\d+)*|__(index_level_\d+|null_dask_index)__|level_0|\.{3}1|row\.?names"
 """Row numbers that Spark, pandas, Dask or R saved with a table. Beside _c1, _c0 is just a first column."""
@@ -45,6 +46,8 @@ class Selection:
     """Labels by column, or None while they are still to be found. Each becomes a column named `column=label`."""
     found: tuple[str, ...] = ()
     """The categories that came without a list."""
+    lent: frozenset[str] = frozenset()
+    """The columns whose labels or codes come from `start_from`. The table may lack them."""
     item_column: str | None = None
     """In long form, the column that names the items. It is the one category."""
     value_column: str | None = None
@@ -70,14 +73,11 @@ class Selection:
         finds_items = item in found and item not in earlier  # Finding them is what chooses the columns.
         return cls(
             columns=options.columns if item is None else () if value is None else (value,),
-            exclude=options.exclude or (),
             unit=unit,
             per_unit=unit and options.per_unit if item is None else "any" if value is None else "sum",
             groups=options.groups or (),
             categories=categories | {name: earlier[name] for name in found if name in earlier},
             found=tuple(n for n in found if n not in earlier or n in (known or {}).get("found_labels", ())),
-            item_column=item,
-            value_column=value,
             partition_by=partition_by,
             chooses=options.max_columns is not None or (finds_items and not options.bars_choice),
             **{name: getattr(options, name) for name in _AS_GIVEN},
@@ -101,7 +101,7 @@ class Selection:
 
     @property
     def named(self) -> set[str]:
-        return {*(self.columns or ()), *self.exclude, *self.roles}
+        return {*(self.columns or ()), *self.exclude, *(self.roles - self.lent)}
 
     def candidates(self, names: Sequence[str], unasked: Collection[str] = ()) -> list[str]:
         """The columns that may become numeric features. A saved index, or one of `unasked`, must be named."""
@@ -193,8 +193,7 @@ class Layout:
     def columns_of(self, source: str) -> list[str]:
         if source in self.selection.categories:
             return [f"{source}={label}" for label in self.selection.categories[source] or ()]
-        length = self.sources[source]
-        if length is None:
+        if (length := self.sources[source]) is None:
             return [source]
         return list(self.array_names.get(source) or (f"{source}[{place}]" for place in range(length)))
 
@@ -274,8 +273,7 @@ class Layout:
                 values = arrays.dense(batch[name], length) if length else cells.numbers(batch[name])[:, None]
                 parts.append(self.selection.uncoded(name, values))
         rows = cells.side_by_side(parts, len(batch))
-        valid = np.isfinite(rows)
-        if valid.all():
+        if (valid := np.isfinite(rows)).all():
             return rows
         if self.selection.strict:
             raise self.invalid(valid.all(axis=0).argmin())
@@ -297,13 +295,15 @@ class Layout:
 
 def choose_layout(table: Any, read: Selection, backend: Any) -> Layout:
     """The layout of an opened table. The `backend` reads only arrays whose length the schema does not declare."""
-    schema, categories = table.schema, read.categories
-    kinds = dict(zip(schema.names, schema.types, strict=True))
+    schema, kinds = table.schema, dict(zip(table.schema.names, table.schema.types, strict=True))
+    absent = read.lent - kinds.keys()
+    categories = {name: labels for name, labels in read.categories.items() if name not in absent}
+    read = replace(read, categories=categories, found=tuple(n for n in read.found if n not in absent))
     spoken_for = {*read.exclude, read.unit, read.partition_by}
     for name in spoken_for & categories.keys():
         raise OptionError(f'"{name}" is excluded, or holds IDs or partitions. Drop it from `categories`.')
     coded = read.missing_values if isinstance(read.missing_values, Mapping) else ()
-    require_columns(schema, {*read.named, *coded} - {read.partition_by or ""})
+    require_columns(schema, {*read.named, *read.lent, *coded} - {read.partition_by or "", *absent})
     numeric = {name for name in read.candidates(schema.names, table.indexes) if cells.is_feature(kinds[name])}
     usable = [name for name in kinds if name in numeric or name in categories]
     names = [n for n in read.columns or usable if n in categories or n not in {*spoken_for, read.group_by}]
