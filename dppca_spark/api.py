@@ -92,8 +92,7 @@ def plan(
         if options.get("epsilon") is not None:
             raise OptionError("`angle` asks for the least `epsilon` that gives it. Give one of the two.")
         options["epsilon"] = 1.0  # Where the search starts.
-    similar = None if like is None else run.loaded(like)
-    if similar is not None:
+    if similar := None if like is None else run.loaded(like):
         width = width or len(similar.columns)
         given = {name: one for name, one in options.items() if one is not None}
         alike = {name: getattr(similar, name) for name in ("k", "estimator", "neighbors")}

@@ -139,6 +139,7 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(allow_abbrev=False, formatter_class=layout, **settings)
 
     def error(self, message: str) -> NoReturn:
+        message = message.replace("expected one argument", "needs a value, after = if it starts with -")
         raise OptionError(f"{message}. See {self.prog} --help.")
 
 

@@ -222,8 +222,7 @@ def _target(path: Location, overwrite: bool, attempts: int) -> str:
 
 @contextmanager
 def _drafted(target: str, overwrite: bool, attempts: int) -> Iterator[IO[bytes]]:
-    scheme = scheme_of(target)
-    if scheme == "file":
+    if (scheme := scheme_of(target)) == "file":
         with local_draft(target, overwrite) as file:
             yield file
         return

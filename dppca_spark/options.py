@@ -41,6 +41,7 @@ EXACT_DEFAULTS = {"neighbors": "replace", "per_unit": "mean", "on_invalid": "err
 EXACT_ESTIMATORS = {"kendall": {"estimator": "kendall"}, "covariance": {"estimator": "classical"}}
 DELIMITERS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 DELIMITERS |= {"\\t": "\t", "\\x01": "\x01", "\\x1f": "\x1f"}
+ESTIMATORS_HELP = "classical (default) is ordinary PCA; robust and kendall, which is g-DPPCA, resist outliers"
 
 # The headings of `fit --help`, in order.
 PRIVACY, ANALYSIS, COLUMNS = "privacy", "analysis", "columns"
@@ -56,8 +57,7 @@ def column_name(value: Any) -> str:
 
 def by_name(value: Any) -> Any:
     """A mapping or a Series as a dict, and anything else as it is. With pandas' default index, a Series is a list."""
-    named = hasattr(value, "keys") and [*value.keys()] != [*range(len(value))]
-    return dict(value) if named else value
+    return dict(value) if hasattr(value, "keys") and [*value.keys()] != [*range(len(value))] else value
 
 
 def _label(value: Any) -> str:
@@ -235,9 +235,7 @@ class Options(Reading, frozen=True):
     per_unit: Literal["rows", "mean"] | None = option("use all rows (default) or each person's mean", PRIVACY)
     k: Whole | Share = option("directions, or a share such as 0.9", ANALYSIS, 2, gt=0, le=MAX_WIDTH)
     standardize: Flag = option("divide each column by its spread", ANALYSIS, False)
-    estimator: Literal["classical", "robust", "kendall"] | None = option(
-        "classical (default) is ordinary PCA; robust and kendall, which is g-DPPCA, resist outliers", ANALYSIS
-    )
+    estimator: Literal["classical", "robust", "kendall"] | None = option(ESTIMATORS_HELP, ANALYSIS)
     histogram: Flag = option("also release a histogram of two scores", ANALYSIS, False)
     columns: Names | None = option("columns to use (default: all numeric)", COLUMNS, min_length=1)
     exclude: Names = option("columns to leave out", COLUMNS, ())

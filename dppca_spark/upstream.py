@@ -60,9 +60,7 @@ def check_search(private: bool, public_steps: Any) -> None:
         candidate = frame.f_code.co_name == "_fit_and_score" and frame.f_locals.get("parameters")
         if candidate or frame.f_globals.get("__name__", "").startswith(SEARCH_MODULES):
             cause = "A search chooses options by exact scores on the rows, which voids the guarantee."
-            way = (
-                "Choose them on public data and fit once. If these rows are public, pass `public_steps=True`."
-            )
+            way = "Choose them on public data and fit once. If the rows are public, pass `public_steps=True`."
             raise OptionError(f"{cause} {way}")
 
 

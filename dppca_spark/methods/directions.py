@@ -1,16 +1,16 @@
 """Principal directions of a released matrix, with their errors. All of it is free post-processing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
-from dppca_spark.errors import Finding
+from dppca_spark.errors import Finding, quoted
 from dppca_spark.methods.estimate import Estimate
 from dppca_spark.methods.moments import Moments
+
+Array = np.ndarray
 
 LEVEL = 0.9
 """A stated error holds in this share of the draws. On real tables it holds about three times in four."""
@@ -23,10 +23,8 @@ _WIDENING = (5.0, 10.0), (1.0, 1.8)
 """Between these angles, a factor on the draws' errors grows from 1 to 1.8. Real tables need that much."""
 _TIED_SIGMAS, _TIED_SHARE = 4, 0.015
 """Eigenvalues are tied if their gap is within so many deviations of its noise, and this share of their size."""
-_FAR_CELLS = (
-    "A few far cells may hold most of the variance of {}, so a direction may be missing. "
-    "List any codes in `missing_values`, take logarithms, or pass `standardize=True`."
-)
+_FAR_CELLS = "A few far cells may hold most of the variance of {}, so a direction may be missing. "
+_FAR_CELLS += "List any codes in `missing_values`, take logarithms, or pass `standardize=True`."
 
 
 def decompose(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,9 +44,7 @@ def draws_for(width: int) -> int:
     return int(np.clip(_COLUMNS_DRAWN // width, _FEWEST_DRAWS, _MOST_DRAWS))
 
 
-def angle_errors(
-    values: np.ndarray, vectors: np.ndarray, k: int, drawn: Iterable[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
+def angle_errors(values: Array, vectors: Array, k: int, drawn: Iterable[Array]) -> tuple[Array, Array]:
     """The degrees that nine in ten of the `drawn` matrices stay within, from the one with this decomposition.
 
     Returns them for each of the first k directions, and for the span of the first 1, 2, ... k directions.
@@ -89,9 +85,7 @@ def score_variances(values: np.ndarray, noise: np.ndarray) -> np.ndarray:
     return variances * (values.sum() / variances.sum() if values.sum() > 0 else 1.0)
 
 
-def principal(
-    moments: Moments, k: int | float, standardize: bool = False, scale: np.ndarray | None = None
-) -> Estimate:
+def principal(moments: Moments, k: float, standardize: bool = False, scale: Array | None = None) -> Estimate:
     """The PCA of these moments, with k directions, or with enough for that share of the variance.
 
     `scale` has a public divisor for each column, or NaN. The others are divided by their deviations, if
@@ -119,8 +113,7 @@ def principal(
     k, square = how_many(k, shares), float(np.clip(size, 1 / _WIDEST_UNIT, _WIDEST_UNIT)) ** 2
     errors, findings, diagnostics = None, [], {"measured_shares": len(values)}
     if moments.noise.any():
-        drawn = map(scaled, moments.draws(draws_for(len(values))))
-        errors, spans = angle_errors(values, vectors, k, drawn)
+        errors, spans = angle_errors(values, vectors, k, map(scaled, moments.draws(draws_for(len(values)))))
         diagnostics |= {"noise": (noise * square).tolist(), "span_errors": spans.tolist()}
         # A tail that the frame showed and the matrix did not was only noise. Where the frame saw nothing, the
         # cells may be of any size.
@@ -132,12 +125,9 @@ def principal(
         text = "The variances lie beyond the range of floats, so they are right only up to a common factor."
         findings.append(Finding("beyond_floats", text + " Pass `standardize=True`, or a public `scale`."))
     matrix *= square
-    return Estimate(
-        "classical" if moments.noise.any() else None,
-        moments.columns,
-        matrix,
-        values * square,
-        vectors[:, :k].copy(),
+    estimator = "classical" if moments.noise.any() else None
+    return replace(
+        Estimate(estimator, moments.columns, matrix, values * square, vectors[:, :k].copy()),
         variance_shares=shares,
         angle_errors=errors,
         center=moments.means,
@@ -164,5 +154,4 @@ def about_gap(values: np.ndarray, noise: np.ndarray, k: int) -> list[Finding]:
 def about_columns(code: str, text: str, moments: Moments, marked: np.ndarray) -> tuple[Finding, ...]:
     """A warning that names the marked columns, if there are any."""
     names = tuple(compress(moments.columns, marked))
-    listed = ", ".join(f'"{name}"' for name in names[:10]) + " and others" * (len(names) > 10)
-    return (Finding(code, text.format(listed), names),) if names else ()
+    return (Finding(code, text.format(quoted(names, 10)), names),) if names else ()

@@ -1,7 +1,5 @@
 """What a fit hands on, and what an earlier release lends to it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -51,6 +49,5 @@ class Start:
     scale: np.ndarray | None = None
     moments: Moments | None = None
     margins: Any = None
-    chosen: np.ndarray | None = None
     standardize: bool = False
     diagnostics: dict[str, Any] = field(default_factory=dict)

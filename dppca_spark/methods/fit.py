@@ -1,7 +1,5 @@
 """A private fit, from the count to the last noisy sum. It is not trusted: it sees only the table's noisy answers."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Any
@@ -71,16 +69,16 @@ def _check_ready(table: PrivateTable, options: Options, start: Start | None) -> 
     if count < (options.min_rows or -math.inf):
         advice = f"That is below `min_rows={options.min_rows}`. Run again once they have arrived."
     elif count < max(_CLEAR_SIGMAS * sigma, 2):
-        advice = f"It may be empty. Check the input, and run again with more {kind} or a larger `epsilon`."
+        advice = f"It may be empty, and the fit needs {max(needed, 2):,.0f}. Check it, or raise `epsilon`."
     elif count < least:
         advice = f"The estimator {options.estimator} needs {least:,.0f} for {width:,} columns at this budget."
-        advice += (
-            f" Use more {kind}, or an `epsilon` about {math.ceil(11 * least / count) / 10:g} times as large."
-        )
+        times = math.ceil(11 * least / count) / 10
+        advice += f" Use more {kind}, or an `epsilon` about {times:g} times as large."
         if not table.wide:
             advice += ' Fewer columns (`columns` or `max_columns`) or `estimator="kendall"` need fewer.'
     else:
         return
     has = f"about {max(count, 0):,.0f} {kind}, give or take {sigma:,.0f}" if sigma else f"{count:,.0f} {kind}"
     paid = "Only that count was paid for." if sigma else "Nothing was spent."
-    raise NotReady(f"The table has {has}. {advice} {paid}")
+    held = " The rest is held for a rerun with this `release_id`." if sigma and options.release_id else ""
+    raise NotReady(f"The table has {has}. {advice} {paid}{held}")

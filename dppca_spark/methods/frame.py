@@ -334,10 +334,8 @@ def public_scale(options: Any, columns: Sequence[str], start: Any = None) -> np.
         given = dict(zip(columns, given, strict=True))
     # A label that is still to be found, or was not, has no column.
     labels = tuple(f"{source}=" for source, listed in (options.categories or {}).items() if listed is None)
-    if unknown := [name for name in given.keys() - columns if not name.startswith(labels)]:
-        raise OptionError(
-            f'`scale` names "{min(unknown)}", which is no column.{suggestion(min(unknown), columns)}'
-        )
+    for name in sorted(name for name in given.keys() - columns if not name.startswith(labels)):
+        raise OptionError(f'`scale` names "{name}", which is no column.{suggestion(name, columns)}')
     lent = zip(start.columns, start.diagnostics.get("public_scale") or (), strict=False) if start else ()
     return np.array(list(map((dict(lent) | given).get, columns)), dtype=float)
 

@@ -233,14 +233,10 @@ def pooled(parts: Sequence[Moments]) -> Moments:
     mean_noises = stacked("mean_noise") * ratios
     variance_noises = (stacked("noise") * ratios) ** 4 + (2 * shifts * mean_noises) ** 2
     rough = mean(stacked("rough") * ratios**2)
-    return Moments(
-        columns,
-        count,
-        count**2 / sum(part.count**2 / part.people for part in parts),
-        means,
-        unit,
-        products / pairs - firsts * firsts.T,
-        np.minimum(present, 1.0),
+    people = count**2 / sum(part.count**2 / part.people for part in parts)
+    matrix = products / pairs - firsts * firsts.T
+    return replace(
+        Moments.of(columns, count, means, matrix, people=people, unit=unit, present=np.minimum(present, 1.0)),
         noise=mean(weights * variance_noises) ** 0.25,
         mean_noise=np.sqrt(mean(weights * mean_noises**2)),
         rough=np.where(rough > 0, rough + mean(shifts**2), 0.0),

@@ -3,8 +3,6 @@
 A step takes just enough to keep its noise at a level that it can bear, within limits. The matrix gets the rest.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 

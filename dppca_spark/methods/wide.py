@@ -88,7 +88,7 @@ def find_labels(table: PrivateTable, options: Options) -> tuple[dict[str, Any], 
             findings.append(Finding("weak_columns", text))
     table.use_labels(used)
     if not table.columns:
-        raise NotReady(f"{findings[0].text} The table has no other column, so nothing was released.")
+        raise NotReady(f"{findings[0].text} Nothing was released, but the search for them was paid for.")
     # How many labels a person has is not known, so their totals give no share.
     return {"label_threshold": fewest} | ({} if options.privacy_unit else {"other_labels": others}), findings
 
@@ -226,8 +226,7 @@ def _radius(table: PrivateTable, chosen: np.ndarray, share: float, for_matrix: f
     counts = counts[1:]  # Rows without a chosen cell have no length.
     # A whole octave stands out sooner than one of its bins does.
     octaves = np.convolve(counts, _OCTAVE, "same") / math.sqrt(len(_OCTAVE))
-    real = np.maximum(counts, octaves) > kendall.SURE * sigma
-    if not real.any():
+    if not (real := np.maximum(counts, octaves) > kendall.SURE * sigma).any():
         return float(_EDGES[np.where(np.abs(np.log2(_EDGES)) < _EVERYDAY, octaves, -np.inf).argmax()])
     beyond = np.cumsum((np.maximum(counts, 0) * real)[::-1])[::-1]
     wanted = _CLIPPED_A_SIGMA * math.sqrt(2 * len(chosen)) * table.sigma(OuterSum, for_matrix) * rate

@@ -127,8 +127,7 @@ class Comparison(Answer):
 
 def compare(before: ReleaseData, after: ReleaseData) -> Comparison:
     """The differences on the columns that the releases share, by name."""
-    shared = [name for name in before.columns if name in after.columns]
-    if not shared:
+    if not (shared := [name for name in before.columns if name in after.columns]):
         raise OptionError(f"The releases have no column in common. The first has {quoted(before.columns)}.")
     first, second = (moments_of(release, "A comparison").taken(shared) for release in (before, after))
     names = np.array(before.columns, object)

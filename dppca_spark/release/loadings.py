@@ -27,8 +27,7 @@ _STARTS, _ROTATION_STEPS, _ROTATION_TOLERANCE = 4, 5000, 1e-10
 
 def moments_of(release: ReleaseData, purpose: str) -> Moments:
     """The released means and covariance. If there are none, the error says that `purpose` needs them."""
-    moments = release.to_moments()
-    if moments is None:
+    if (moments := release.to_moments()) is None:
         cause = f"{purpose} needs a covariance, and a {release.estimator or release.method} release has none."
         raise OptionError(f'{cause} Fit with `estimator="classical"`.')
     return moments

@@ -35,8 +35,7 @@ _PHRASES = {
 
 def upgrade(old: dict[str, Any]) -> dict[str, Any]:
     """The content in the newest format. If it is damaged, this may raise whatever a missing or odd value causes."""
-    version = old["format_version"]
-    if version == FORMAT_VERSION:
+    if (version := old["format_version"]) == FORMAT_VERSION:
         return old
     if version == 1:
         lacking = {"on_invalid": "error", "array_lengths": {}, "ignored_columns": []}

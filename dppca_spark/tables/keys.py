@@ -45,10 +45,8 @@ MOMENT = (
     r"(?: ?(?:[Zz]|UTC|GMT|([-+](?:0[0-9]|1[0-7])(?:[0-5][0-9]|(?::[0-5][0-9]){0,2}))(?:\[[-+/_A-Za-z0-9]+\])?))?)?"
 )
 """The date, the hour and minute, the second, its fraction to the microsecond, and the offset from UTC."""
-TIME_SHAPED = (
-    r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})"
-    r"(?:[ T]([0-9]{2}:[0-9]{2})(?::([0-9]{2})(?:\.([0-9]*))?)?(?:Z|\+00:00)?)?"
-)
+_CLOCK = r"[ T]([0-9]{2}:[0-9]{2})(?::([0-9]{2})(?:\.([0-9]*))?)?(?:Z|\+00:00)?"
+TIME_SHAPED = r"([0-9]{4})-([0-9]{1,2})-([0-9]{1,2})" + f"(?:{_CLOCK})?"
 """Text that is tidied like a time even where it is no moment, such as "0000-00-00". Stored keys rely on that."""
 _MONTH = r"([1-9][0-9]{3})-(0?[1-9]|1[0-2])"
 _FIRST_YEAR = 1000  # Of `MOMENT`. An offset may not lead out of it, or a key would be no moment itself.
@@ -80,8 +78,7 @@ def person_keys(column: pa.Array, name: str) -> np.ndarray:
     if "binary" in str(column.type):
         return _hashed(column)
     text = pc.utf8_trim(_as_text(column, name), SPACES)
-    whole = matches(text, _WHOLE)
-    if not whole.all():
+    if not (whole := matches(text, _WHOLE)).all():
         text, whole = _respelled(text, whole, name)
     keys = np.empty((len(text), 2), np.uint64)
     keys[~whole] = _hashed(text.filter(pa.array(~whole)))
@@ -105,8 +102,7 @@ def _respelled(text: pa.Array, whole: np.ndarray, name: str) -> tuple[pa.Array, 
     """With one spelling for each UUID and each number that is not plainly `whole`, and which are whole then."""
     if not (lower := pc.ascii_lower(text)).equals(text):
         text = pc.if_else(pc.match_substring_regex(text, _UUID), lower, text)
-    odd = matches(text, rf"{_DECIMAL}|^\z") & ~whole
-    if not odd.any():
+    if not (odd := matches(text, rf"{_DECIMAL}|^\z") & ~whole).any():
         return text, whole
     values, places = distinct(text.filter(pa.array(odd)))
     if matches(values, r"^\z").any():
@@ -313,9 +309,7 @@ def selected(column: pa.Array, key: str, name: str) -> np.ndarray:
 def require_partition(schema: pa.Schema, column: str, key: str) -> None:
     """Refuse a table without this column, or whose column's type cannot hold the key."""
     if schema.names.count(column) != 1:
-        hint = (
-            suggestion(column, set(schema.names) - {column}) or " For key=value folders, name their parent."
-        )
+        hint = suggestion(column, {*schema.names} - {column}) or " For key=value folders, name their parent."
         raise InputError(f'The table needs one column "{column}", by which the ledger is partitioned.{hint}')
     selected(pa.nulls(0, schema.field(column).type), key, column)
 
@@ -328,8 +322,7 @@ def in_partition(table: cells.Stream, column: str | None, key: str | None) -> ce
 
     def filtered(piece: cells.Piece, names: Sequence[str]) -> cells.Batches:
         for batch in piece(list(dict.fromkeys([*names, column]))):
-            kept = selected(batch[column], key, column)
-            if kept.any():
+            if (kept := selected(batch[column], key, column)).any():
                 yield batch.filter(pa.array(kept)).select(list(names) or [column])
 
     return table.mapped(filtered, count=None)
@@ -337,8 +330,7 @@ def in_partition(table: cells.Stream, column: str | None, key: str | None) -> ce
 
 def _moment(text: str) -> datetime | None:
     """The moment in UTC, if the text is one. A date is its midnight, and a time without an offset is in UTC."""
-    parts = re.fullmatch(MOMENT, text)
-    if parts is None:
+    if (parts := re.fullmatch(MOMENT, text)) is None:
         return None
     day, clock, second, fraction, offset = parts.groups()
     written = f"{day} {clock or '0:00'}{second or ':00'}{fraction or '.0'}"

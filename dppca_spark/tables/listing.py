@@ -48,8 +48,7 @@ class Source:
     @classmethod
     def of(cls, given: str | os.PathLike[str], format: str | None = None) -> Source:
         text, format = os.fspath(given), format and _short(format)
-        name = text.removeprefix("table:").strip()
-        if not name:
+        if not (name := text.removeprefix("table:").strip()):
             raise InputError("The name of a table or file is empty.")
         if text.startswith("jdbc:"):
             return cls("jdbc", text, format or "jdbc")

@@ -280,8 +280,7 @@ def _check_path(output: str, overwrite: bool) -> None:
     path = os.path.realpath(path) if filesystem.type_name == "local" else path
     if any(listing.is_log(filesystem, f"{one}/dppca_ledger=accounts") for one in listing.parents(f"{path}/")):
         raise InputError(f"The output {output} is a ledger or part of one. Choose another place.")
-    names = files.names_in(output)
-    if names is None:
+    if (names := files.names_in(output)) is None:
         files.check_writable(output.rstrip("/"), overwrite)
     elif not overwrite or not all(map(_SPARK_PART.fullmatch, names)):
         raise InputError(f"The folder {output} exists. `overwrite=True` replaces only one of Spark's parts.")
@@ -341,8 +340,7 @@ def _write_file(table: Stream, names: Sequence[str], output: Source, overwrite: 
 def _for_csv(column: pa.Array) -> pa.Array:
     """Arrays as JSON, bytes as hexadecimal, and an apostrophe before text that a spreadsheet would run."""
     column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
-    kind = cells.type_name(column.type)
-    if kind in (*cells.NUMERIC, "date", "timestamp"):
+    if (kind := cells.type_name(column.type)) in (*cells.NUMERIC, "date", "timestamp"):
         return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
     text = column if kind == "text" else pa.array(map(_spelled, column.to_pylist()), pa.string())
     text = text.cast(pa.string())
