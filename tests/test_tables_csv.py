@@ -164,7 +164,7 @@ def test_excels_plain_csv_is_fitted_if_its_accents_are_in_unused_columns(tmp_pat
     for options in ({}, {"columns": ["a", "b"]}):
         release = dp.fit(path, k=1, method="covariance", engine="local", **options)
         assert release.center == pytest.approx(pd.DataFrame(NUMBERS).mean().to_numpy())
-    with pytest.raises(dp.InputError, match='"name".*encoding'):
+    with pytest.raises(dp.InputError, match=r'"name".*encoding'):
         release.transform(path, engine="local")
     assert release.transform(path, engine="local", encoding="cp1252")["name"][0].as_py() == "Zoë"
 
@@ -182,7 +182,7 @@ def test_excels_plain_csv_is_fitted_if_its_accents_are_in_unused_columns(tmp_pat
 def test_bytes_that_are_not_utf8_are_refused_in_a_column_that_would_be_used(tmp_path, cell, options):
     path = tmp_path / "t.csv"
     path.write_bytes(f"a,b,c\n1,2,{cell}\n3,4,{cell}0\n5,6,{cell}1\n".encode("cp1252"))
-    with pytest.raises(dp.InputError, match='"c".*encoding'):
+    with pytest.raises(dp.InputError, match=r'"c".*encoding'):
         dp.fit(path, k=1, method="covariance", on_invalid="fill", engine="local", **options)
 
 
