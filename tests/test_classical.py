@@ -310,3 +310,10 @@ def test_a_variance_that_the_noise_may_have_hidden_is_not_taken_for_none(noise, 
     errors = {"noise": np.sqrt([noise, noise]), "rough": np.ones(2)}
     moments = Moments.of(["a", "b"], 2000, np.zeros(2), np.diag([1.5 * noise, 1.0]), **errors)
     assert (moments.deviations[0] > 0) == varies
+
+
+@pytest.mark.parametrize("attempt", range(4))
+def test_far_cells_in_one_column_do_not_inflate_the_others(shared, attempt):
+    table = pd.read_csv(shared / "data" / "rand.csv").select_dtypes("number")
+    ratios = np.sqrt(np.diag(dp.fit(table, epsilon=1).covariance())) / table.std()
+    assert ratios.median() == pytest.approx(1, abs=0.06)

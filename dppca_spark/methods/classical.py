@@ -31,6 +31,8 @@ mostly rescales the matrix, which is undone.
 """
 _LENGTHS = 2 ** (np.array([-2, -1, 0, 1, 2, 3, 4, 6, 8, 10, 12, 16, 20]) / 4)
 """The bins of the rows' lengths end at these multiples of the usual length."""
+_MOST_LOST = 1.5
+"""What one clipped row is taken to have lost at most, in usual squared lengths."""
 _NORMS = 2 ** (np.arange(-6, 45) / 2)
 """The edges for people's norms, as the number of usual rows that would give that norm."""
 _STRAYS = np.array([1.5, 3, 6, 12, 24, 48, 128, 2**10])
@@ -175,8 +177,10 @@ def _with_radius(sample: Sampled, frame: Frame, clipped: float, least: float) ->
     beyond = shares * np.clip((highs - radius**2) / (highs - lows), 0, 1)
     squares = np.maximum(lows, radius**2) ** 0.6 * highs**0.4  # In a tail, rows lie nearer their bin's start.
     # A far bin that barely stands out would count for much. In its place stands what even a Gaussian tail loses.
-    lost = (beyond * (counts > 3 * sigma)) @ (squares - radius**2)
-    lost = max(lost, min(beyond.sum(), 0.15) * radius**2 / 3)
+    # A very long row owes its length to a few cells, so the other columns lose no more than a usual row holds.
+    most = _MOST_LOST * frame.variances.sum()
+    lost = (beyond * (counts > 3 * sigma)) @ np.minimum(squares - radius**2, most)
+    lost = max(lost, min(beyond.sum(), 0.15) * min(radius**2 / 3, most))
     return replace(frame, radius=radius, lost=lost, clipped=beyond.sum())
 
 

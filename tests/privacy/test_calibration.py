@@ -75,4 +75,7 @@ def test_the_chance_of_showing_a_label_comes_out_of_delta():
     table = pd.DataFrame(spiked(6000, 2), columns=["a", "b"]).assign(kind=["x", "y"] * 3000)
     privacy = dp.fit(table, epsilon=1, delta=1e-9, categories=["kind"]).privacy
     mu = math.hypot(*(step["sensitivity"] / step["sigma"] for step in privacy["steps"]))
-    assert privacy["threshold_delta"] == pytest.approx(1e-11, rel=1e-9, abs=0) and true_delta(mu, 1) <= 1e-9 - 1e-11
+    assert (
+        privacy["threshold_delta"] == pytest.approx(1e-11, rel=1e-9, abs=0)
+        and true_delta(mu, 1) <= 1e-9 - 1e-11
+    )
