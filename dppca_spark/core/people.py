@@ -15,7 +15,7 @@ import pyarrow as pa
 from dppca_spark.core.batch import Rows, is_dense, owners, with_cells
 from dppca_spark.core.shuffle import HELD_BYTES, Records, joined, mixed, taken
 
-_SLICE_BYTES = 2**23
+_SLICE_BYTES = 2**25
 """People are handed on in slices of about this size, so that a bucket is not held twice."""
 _DRAW_BITS = 32
 

@@ -24,7 +24,7 @@ EXACT_TERMS = 4096
 """2^12 terms of up to 2^40 steps each fit the 53 bits of a float, so BLAS adds them without rounding."""
 _LEVELS = 2.0**14
 """The squares of whole numbers up to this add up exactly over a matrix of 4,096 by 4,096."""
-_MOST_PAIRED = 64
+_MOST_PAIRED = 192
 """A sparse row with more cells is multiplied out by BLAS, which is then quicker than listing its pairs."""
 
 

@@ -197,7 +197,7 @@ class Layout:
             return [source]
         return list(self.array_names.get(source) or (f"{source}[{place}]" for place in range(length)))
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return [column for source in self.sources for column in self.columns_of(source)]
 
