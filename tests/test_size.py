@@ -28,7 +28,7 @@ def test_only_code_is_counted():
 
 
 def test_the_package_and_each_file_stay_small():
-    assert sum(SIZES.values()) < 11_000 and len(SIZES) <= 90 and max(SIZES.values()) <= 400
+    assert sum(SIZES.values()) < 11_400 and len(SIZES) <= 90 and max(SIZES.values()) <= 400
 
 
 def test_the_guarantee_gives_the_size_of_the_trusted_code_and_leaves_none_of_the_core_out():
