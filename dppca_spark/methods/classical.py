@@ -308,7 +308,8 @@ def _measured(table: PrivateTable, frame: Frame, rows: float, gaps: Any, far: An
         unit=frame.divisors,
         matrix=covariance,
         present=present,
-        noise=np.sqrt(matrix.sigma * (1 + lost) / filled),
+        # Moments without any noise would pass for exact ones.
+        noise=np.sqrt(matrix.sigma * (1 + lost) / (filled if present.any() else np.ones(width))),
         mean_noise=mean.sigma / filled,
         rough=rough,
         clipped=(frame.unseen + 2 * capping) * seen + 2 * far / filled,

@@ -85,6 +85,11 @@ def merge(parts: Iterable[Any], title: str | None, disjoint: bool, force: bool) 
         _require_one_unit(seen)
 
     if disjoint and len(seen) > 1:  # What a part only started from may hold anyone, and so has no side.
+        fits = [records[fit] for fit in holders]
+        if fits[0]["neighbors"] == "replace" and len({fit.get("filter") for fit in fits}) > 1:
+            raise OptionError(
+                "A replaced person can leave one filter and enter another. Leave out `disjoint`."
+            )
         sides = {fit: write_up.identity(part.release) for fit, part in holders.items()}
         declaration = hashlib.sha256(" ".join(sorted(sides.values())).encode()).hexdigest()[:32]
         for fit, side in sides.items():
@@ -191,10 +196,9 @@ def _joined(names: Sequence[str], layout: Layout, other: Layout) -> Layout:
     for source in mine.keys() & theirs.keys():
         labels[source] = tuple(dict.fromkeys([*(mine[source] or ()), *(theirs[source] or ())]))
     found = tuple(dict.fromkeys([*layout.selection.found, *other.selection.found]))
-    floats = {source: kind for source, kind in other.types.items() if kind == "float"}
     sources, arrays = {**layout.sources, **other.sources}, {**layout.array_names, **other.array_names}
     selection = replace(layout.selection, categories=labels, found=found)
-    return Layout(sources, selection, array_names=arrays, types={**other.types, **layout.types, **floats})
+    return Layout(sources, selection, array_names=arrays, types=other.types | dict(layout.types))
 
 
 def _with_ruled_out_labels(part: Moments, other: Moments, layout: Layout) -> Moments:

@@ -23,8 +23,9 @@ _VALUES_AT_ONCE = 2**20
 _ADJUSTMENTS, _MOST_REPEATS = 12, 10  # Each adjustment draws trial rows: up to so many for each quantile.
 _BARS = 24
 _WIDEST_FLAG = 0.75  # A 0/1 column's deviation is at most 0.5, and the noise adds to it.
-_TYPES = {"boolean": "bool", "integer": "int64", "float": "float64"}
-_TYPES |= {"date": "date32", "timestamp": "timestamp[us]"}
+_TYPES = {"boolean": ["bool"], "number": ["int64", "float64"], None: ["bool", "int64"]}
+_TYPES |= {"date": ["date32"], "timestamp": ["timestamp[us]"]}
+"""What labels are tried as, by their column's declared type."""
 
 
 def quantiles_of(release: ReleaseData) -> dict[str, np.ndarray]:
@@ -171,17 +172,15 @@ def _column(release: ReleaseData, source: str, values: np.ndarray, missing: np.n
         return pa.ListArray.from_arrays(np.arange(len(values) + 1, dtype=np.int32) * values.shape[1], cells)
     margin = (release.margins or {}).get(source)
     whole = margin and margin["ticks"] == 1 and np.abs(margin["edges"]).max() < 2**61
-    if whole and kind in (None, "integer", "boolean"):
-        return pc.round(cells).cast(_TYPES[kind or "integer"], safe=False)
-    return cells
+    return pc.round(cells).cast("bool" if kind == "boolean" else "int64", safe=False) if whole else cells
 
 
 def _typed(labels: list[str], kind: str | None) -> pa.Array:
     """Labels in their column's type. Where none was declared, in one that spells them all as they are spelled."""
     texts = pa.array([None if label == MISSING_LABEL else label for label in labels], pa.string())
-    for name in (kind,) if kind else ("boolean", "integer"):
+    for name in _TYPES.get(kind, ()):
         with suppress(pa.ArrowInvalid):
-            typed = texts.cast(_TYPES.get(name, "string"))
+            typed = texts.cast(name)
             if kind or typed.cast("string").equals(pc.utf8_lower(texts)):
                 return typed
     return texts

@@ -94,7 +94,10 @@ def sparse_rows(layout: Any, batch: pa.RecordBatch) -> Any:
             owners = np.flatnonzero(places >= 0)
             places, values = places[owners], np.ones(len(owners))
             if read.value_column:
-                values = read.uncoded(read.value_column, numbers(batch[read.value_column])[owners])
+                values = read.uncoded(read.value_column, numbers(batch[read.value_column]))
+                if read.strict and layout.unlisted and not np.isfinite(values).all():
+                    raise layout.invalid(-1)  # Any item may yet be found, and by then the ledger is charged.
+                values = values[owners]
         else:
             owners, places, values = entries(batch[name], width)
             values = read.uncoded(name, values)

@@ -65,6 +65,7 @@ class Dialect:
     escape: str | None
     skip_rows: int | None
     names: Sequence[str] | None
+    decimal: str | None = None
     first: Header | None = None
     """The first file's header. Most other files begin with the same text."""
 
@@ -72,7 +73,7 @@ class Dialect:
 def open_csv(listing: Listing, reading: Any, selection: Selection) -> tuple[Stream, str]:
     """The files as columns of text, and their delimiter."""
     given = (reading.delimiter, reading.encoding, reading.escape, reading.skip_rows, reading.names)
-    dialect, files = Dialect(selection, *given), listing.files + listing.others
+    dialect, files = Dialect(selection, *given, reading.decimal), listing.files + listing.others
     first = next((header for file in files for header, _ in _blocks(dialect, file)), None)
     if first is None:
         raise InputError(f"{files[0]} is empty{' below the skipped lines' if reading.skip_rows else ''}.")
@@ -135,6 +136,12 @@ def _blocks(dialect: Dialect, file: File) -> Iterator[tuple[Header, str]]:
             return
         for name in (set(header.names) ^ set((first or header).names)) - {""}:
             raise InputError(f'Only one of {file} and the first file has "{name}". Pick files by a glob.')
+        # A comma between cells settles the decimal mark, so one file could decide how all others are read.
+        commas = {one.delimiter == "," for one in (header, first or header)}
+        if len(commas) > 1 and dialect.selection.private and not dialect.decimal:
+            raise InputError(
+                f"Only one of {file} and the first file has commas between cells. Pass `decimal`."
+            )
         wary, blank = not dialect.selection.lenient, _blank_row(header, dialect.selection)
         repeated = re.escape(header.text[:-1].rpartition("\n")[2] or header.delimiter.join(header.names))
         for text in _whole_records(chain([top[len(header.text) :]], lines), header, dialect, file):

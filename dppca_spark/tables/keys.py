@@ -198,7 +198,12 @@ def canonical(values: pa.Array, name: str) -> pa.Array:
     """
     if types.is_floating(values.type):
         values = pc.if_else(pc.is_nan(values), None, pc.add(values, pa.scalar(0, values.type)))  # -0 + 0 = 0
-    text = _tidied(_as_text(values, name))
+    text = _as_text(values, name)
+    if type_name(values.type) == "float":  # One cell can make a column float, or give decimals their scale.
+        odd = pa.array(matches(text, r"e\+1[0-5]\z|E|\.\d*0\z"))
+        spelled = pa.array(map(_number_text, text.filter(odd).to_pylist()), text.type)
+        text = pc.replace_with_mask(text, odd, spelled)
+    text = _tidied(text)
     if types.is_timestamp(values.type):
         text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?\z", "", max_replacements=1)
     none = pc.or_(pc.greater(pc.binary_length(text), LONGEST_LABEL), pc.equal(text, cells.MISSING_LABEL))

@@ -323,6 +323,8 @@ def choose_layout(table: Any, read: Selection, backend: Any) -> Layout:
     passed_over = {*sources, *read.named, *table.unnamed}
     ignored = tuple(name for name in kinds if name not in passed_over and read.columns is None)
     stored = {name: cells.type_name(kinds[name]) for name in sources if getattr(table, "typed", True)}
+    # One gap turns pandas' whole numbers into floats, so a release does not tell the two apart.
+    stored = {name: "number" if kind in ("integer", "float") else kind for name, kind in stored.items()}
     layout = Layout(sources, read, ignored, types=stored)
     require_width(sum(layout.widths), read)
     # An array's entries keep the names that it declares, unless those would repeat another column's.

@@ -102,9 +102,11 @@ def packed(table: Any, selection: Selection) -> tuple[Stream, Layout] | None:
     else:
         return None
     require_width(len(names), selection)
-    stored = {"b": "boolean", "i": "integer", "u": "integer"}.get(features.dtype.kind, "float")
     is_numbered = kind == "array" and (len(names) > MAX_WIDTH or selection.chooses)
-    types, unused = {} if is_numbered else dict.fromkeys(names, stored), sorted({*places.values()} - {*used})
+    types, unused = (
+        {} if is_numbered else dict.fromkeys(names, "number"),
+        sorted({*places.values()} - {*used}),
+    )
     read = Layout({PACKED: len(names)}, selection, (), {PACKED: names}, types, unused)
     return stream_of([(PACKED, features), *beside]), read
 

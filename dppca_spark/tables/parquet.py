@@ -38,6 +38,11 @@ def open_parquet(listing: Listing, selection: Selection, where: str | None, enco
         footers = list(pool.map(_footer, listing.files))
     schemas = [schema for schema, _ in footers] or [_spare_schema(listing)]
     indexes = {name for schema in schemas for name in cells.pandas_indexes(schema)}
+    for name in indexes - selection.named if selection.private and selection.columns is None else ():
+        if any(name in one.names and name not in cells.pandas_indexes(one) for one in schemas):
+            raise InputError(
+                f'Column "{name}" is the index of only some files. Exclude it, or use `columns`.'
+            )
     stored: dict[str, dict[int, pa.DataType]] = {}
     for number, schema in enumerate(schemas):
         for field in schema:
@@ -111,14 +116,17 @@ def _common(kinds: Collection[pa.DataType]) -> pa.DataType:
 def _require_alike(name: str, found: dict[int, pa.DataType], files: list[File], selection: Selection) -> None:
     """`found` has a used column's type in each file that holds it, by that file's place among `files`."""
     kind, kinds = _common(found.values()), {one: number for number, one in found.items() if one != pa.null()}
-    # As floats, two IDs could become one.
-    if len(kinds) > 1 and (kind == pa.string() or (name == selection.unit and types.is_floating(kind))):
+    # As floats, two IDs could become one, and a label would be spelled otherwise in a wider float.
+    rounds = name == selection.unit or (name in selection.categories and pa.float32() in kinds)
+    if len(kinds) > 1 and (kind == pa.string() or (rounds and types.is_floating(kind))):
         where = " and ".join(f"{one} in {files[number]}" for one, number in kinds.items())
         raise InputError(f'Column "{name}" is {where}. Leave it out, or pick files by a glob.')
     # Otherwise one file, perhaps of one row, would bring a column into the release.
-    if selection.columns is None and len(found) < len(files):
-        file = next(file for number, file in enumerate(files) if number not in found)
-        raise InputError(f'Column "{name}" is not in {file}. Exclude it, or name the features in `columns`.')
+    is_feature = selection.private and name not in selection.roles
+    lacking = [n for n in range(len(files)) if n not in found or (is_feature and found[n] == pa.null())]
+    if selection.columns is None and lacking:
+        advice = "Exclude it, or name the features in `columns`."
+        raise InputError(f'Column "{name}" is not in {files[lacking[0]]}, or has no type there. {advice}')
 
 
 @contextmanager

@@ -89,8 +89,9 @@ class Types:
         if name in self.numeric:
             return parse_numbers(cells, self.decimal)
         trimmed = pc.utf8_trim_whitespace(cells)
-        if name == self.selection.unit != self.selection.partition_by and self.decimal == "comma":
-            trimmed = pc.replace_substring_regex(trimmed, r"^([-+]?\d+),(0+)$", r"\1.\2")  # 17,0 is 17.
+        if name == self.selection.unit != self.selection.partition_by:
+            # 17,0 is 17, whatever mark the other cells have voted for. 17,000 may be a thousand times that.
+            trimmed = pc.replace_substring_regex(trimmed, r"^([-+]?\d+),(00?|0000+)$", r"\1.\2")
         return pc.if_else(pc.equal(trimmed, ""), None, trimmed if name in self.selection.roles else cells)
 
     def applied(self, text: Stream) -> Stream:
