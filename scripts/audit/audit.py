@@ -57,7 +57,8 @@ def kendall_cases(budget: dict[str, float]) -> Iterator[Case]:
 
     def case(name: str, base: Any, rows: Any, variant: Any = nullcontext, **more: Any) -> Case:
         tables = tuple(base if row is None else np.vstack([base, row]) for row in rows)
-        first, second = (dp.fit(table, method="kendall", on_invalid="skip").matrix for table in tables)
+        with variant():
+            first, second = (dp.fit(table, method="kendall", on_invalid="skip").matrix for table in tables)
         direction = (second - first) / np.abs(second - first).max()
         options = {**budget, "estimator": "kendall", "neighbors": "replace", "on_invalid": "skip", **more}
         return Case(
