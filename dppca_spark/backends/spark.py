@@ -18,11 +18,13 @@ import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import functions as F
 
+from dppca_spark import errors
 from dppca_spark.backends.executors import by_value, dumps, map_arrow
 from dppca_spark.backends.failures import guarded
 from dppca_spark.backends.local import Batches, Piece, count_records, read_pieces
 from dppca_spark.core import noise
 from dppca_spark.core.fold import Output, Packet, Scan, Shuffle, Totals, add
+from dppca_spark.errors import DPPCAError
 
 Input = tuple[Any, Callable[[Batches], Batches], int]
 """A frame, the function that makes the table's batches of its batches, and the most tasks that it has."""
@@ -78,6 +80,9 @@ class SparkBackend:
             return _collected(records)
 
         totals = guarded(run)
+        if "refusals" in totals:
+            kind, text = min(totals["refusals"])
+            raise getattr(errors, kind, errors.InputError)(text)
         if self._check_unchanged:
             self._check_unchanged()
         return totals
@@ -162,7 +167,17 @@ def _collected(records: Any) -> Totals:
 
 
 def _scan_task(scan: Scan, read: Callable[[Batches], Batches], batches: Batches) -> Batches:
-    return _records(scan(read(batches), _task_number()))
+    """A refusal travels as a total. Spark 3.5's JVM can crash if a task fails while it is still being fed rows."""
+
+    def output() -> Output:
+        try:
+            yield from scan(read(batches), _task_number())
+        except DPPCAError as error:
+            for _ in batches:
+                pass
+            yield {"refusals": [(type(error).__name__, str(error))]}
+
+    return _records(output())
 
 
 def _bucket_task(shuffle: Shuffle, batches: Batches) -> Batches:

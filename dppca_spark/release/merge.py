@@ -198,7 +198,7 @@ def _joined(names: Sequence[str], layout: Layout, other: Layout) -> Layout:
     found = tuple(dict.fromkeys([*layout.selection.found, *other.selection.found]))
     sources, arrays = {**layout.sources, **other.sources}, {**layout.array_names, **other.array_names}
     selection = replace(layout.selection, categories=labels, found=found)
-    return Layout(sources, selection, array_names=arrays, types=other.types | dict(layout.types))
+    return Layout(sources, selection, array_names=arrays, types={**other.types, **layout.types})
 
 
 def _with_ruled_out_labels(part: Moments, other: Moments, layout: Layout) -> Moments:
